@@ -1,0 +1,7 @@
+//! What both sides of the kernel boundary share: the filter, the tag on a sample, and the layouts of the maps.
+
+#![no_std]
+
+pub mod filter;
+pub mod maps;
+pub mod pattern;

@@ -1,0 +1,1 @@
+//! Opening events and draining their rings.

@@ -1,0 +1,8 @@
+//! `tracer info`.
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("`tracer info` is not built yet")
+}

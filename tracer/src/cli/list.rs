@@ -1,0 +1,8 @@
+//! `tracer list`.
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("`tracer list` is not built yet")
+}

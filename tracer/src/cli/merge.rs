@@ -1,0 +1,8 @@
+//! `tracer merge`.
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("`tracer merge` is not built yet")
+}

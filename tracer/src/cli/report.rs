@@ -1,0 +1,8 @@
+//! `tracer report`.
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("`tracer report` is not built yet")
+}

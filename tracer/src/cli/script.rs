@@ -1,0 +1,8 @@
+//! `tracer script`.
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("`tracer script` is not built yet")
+}

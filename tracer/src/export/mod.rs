@@ -1,0 +1,4 @@
+//! A recording in other tools' formats.
+
+pub mod html;
+pub mod perf;

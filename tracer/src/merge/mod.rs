@@ -1,0 +1,1 @@
+//! One time-ordered stream from all rings.

@@ -1,0 +1,85 @@
+//! A run of records with the tables that they refer to, and the stream of such runs that readers consume.
+
+use std::ops::Range;
+
+use super::{ClockPair, Description, PayloadSpan, Record, Sample, Tables, Timestamp};
+
+/// The producer owns one batch and refills it. `tables` only grows from one filling to the next, until its
+/// epoch changes.
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub tables: Tables,
+    /// In time order, apart from those marked late.
+    pub records: Vec<Record>,
+    pub payloads: Vec<u8>,
+    /// The recording has been observed up to here: only late records can still come from before it.
+    pub until: Timestamp,
+    /// A recent reading of both clocks.
+    pub clock: ClockPair,
+}
+
+impl Batch {
+    /// Empties the batch for refilling. The tables stay.
+    pub fn clear(&mut self) {
+        self.records.clear();
+        self.payloads.clear();
+    }
+
+    pub fn samples(&self) -> impl Iterator<Item = &Sample> {
+        self.records.iter().filter_map(|record| match record {
+            Record::Sample(sample) => Some(sample),
+            _ => None,
+        })
+    }
+
+    #[inline]
+    pub fn payload(&self, sample: &Sample) -> &[u8] {
+        &self.payloads[sample.payload.start as usize..][..sample.payload.len as usize]
+    }
+
+    #[inline]
+    pub fn push_payload(&mut self, payload: &[u8]) -> PayloadSpan {
+        let start = self.payloads.len() as u32;
+        self.payloads.extend_from_slice(payload);
+        PayloadSpan { start, len: payload.len() as u32 }
+    }
+}
+
+/// A recording being read: a file of ours, a perf.data, or another source narrowed or enriched.
+pub trait Source {
+    fn description(&self) -> &Description;
+
+    /// The next run of records. The caller may change or remove records, but not table entries. Damage is
+    /// not an error: it is skipped and noted in [`Self::status`].
+    fn next_batch(&mut self) -> anyhow::Result<Option<&mut Batch>>;
+
+    /// What is known so far. It is final once `next_batch` has returned `None`.
+    fn status(&self) -> SourceStatus;
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SourceStatus {
+    /// The file's format version; 0 for a perf.data.
+    pub format_version: u32,
+    pub bytes_read: u64,
+    /// Unknown for a pipe.
+    pub bytes_total: Option<u64>,
+    /// The end of the time that has been read.
+    pub end: Timestamp,
+    /// Empty when the recording is whole.
+    pub damage: Vec<Damage>,
+    /// What a reader should say although nothing is damaged, such as hardware traces that were skipped.
+    pub notes: Vec<String>,
+}
+
+/// A part of a file that could not be read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Damage {
+    /// The cause, as a clause: `the file is cut short`, `a block fails its checksum`.
+    pub cause: String,
+    pub bytes: Range<u64>,
+    /// Records from here on are missing,
+    pub from: Timestamp,
+    /// up to here; or to the end, whenever that was.
+    pub to: Option<Timestamp>,
+}

@@ -1,0 +1,136 @@
+//! What was recorded, where and how: everything that is known before the first sample.
+
+use super::{Address, ClockPair, Cpu, Field, Name};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Description {
+    pub mode: Mode,
+    /// The instant that readers call time 0.
+    pub start: ClockPair,
+    /// One, unless recordings were merged.
+    pub hosts: Vec<Host>,
+    pub events: Vec<Event>,
+    /// The program that recorded, with its version.
+    pub recorder: String,
+    pub command_line: Vec<Name>,
+    /// What was watched, in words: `process 812`, `the whole machine`.
+    pub target: String,
+    /// The `--filter` that recording began with.
+    pub filter: Option<String>,
+    /// Sentences on what the recording does not show, or shows differently than was asked.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    Bpf,
+    #[default]
+    Raw,
+    Imported,
+    Merged,
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bpf => "bpf",
+            Self::Raw => "raw",
+            Self::Imported => "imported",
+            Self::Merged => "merged",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Host {
+    pub name: Name,
+    /// As `uname -r` gives it.
+    pub kernel_release: Name,
+    /// As `uname -m` gives it.
+    pub architecture: Name,
+    /// The CPUs that were watched from the start.
+    pub cpus: Vec<Cpu>,
+    /// Empty when unknown.
+    pub kernel_build_id: Vec<u8>,
+    /// Where `_text` was loaded, when known.
+    pub kernel_text: Option<Address>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Event {
+    /// As the user would give it to `-e`, and as `event == "..."` matches it.
+    pub name: String,
+    pub kind: EventKind,
+    pub rate: Rate,
+    pub call_graph: CallGraph,
+    /// `perf_event_attr.type` and `.config` of the source, for tools that want them back.
+    pub perf_type: u32,
+    pub perf_config: u64,
+    pub excludes_user: bool,
+    pub excludes_kernel: bool,
+    /// The layout of each sample's payload, without a tracepoint's `common_` fields.
+    pub fields: Vec<Field>,
+    /// A tracepoint's `format` file; empty for other events.
+    pub format: String,
+}
+
+/// What an event's samples stand for, and so the unit of their period.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum EventKind {
+    /// Nanoseconds on a CPU.
+    #[default]
+    Clock,
+    /// Cycles on a CPU.
+    Cycles,
+    /// Occurrences of any other hardware or software event.
+    Counter,
+    /// Hits of a tracepoint.
+    Tracepoint,
+    /// Hits of a uprobe or kprobe.
+    Probe,
+    /// Nanoseconds off the CPU, ending at the sample's time.
+    Wait,
+    /// Nanoseconds in one call of a timed function, ending at the sample's time.
+    Call,
+}
+
+impl EventKind {
+    /// Whether samples are shares of time on a CPU.
+    pub fn is_on_cpu(self) -> bool {
+        matches!(self, Self::Clock | Self::Cycles)
+    }
+
+    /// Whether a sample is an interval that began `period` nanoseconds before its time.
+    pub fn is_interval(self) -> bool {
+        matches!(self, Self::Wait | Self::Call)
+    }
+
+    pub fn counts_nanoseconds(self) -> bool {
+        self == Self::Clock || self.is_interval()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rate {
+    /// Samples a second.
+    Frequency(u64),
+    /// Occurrences between samples. For intervals, the least length that is recorded.
+    Period(u64),
+}
+
+impl Default for Rate {
+    fn default() -> Self {
+        Self::Period(1)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum CallGraph {
+    /// Only the sampled address.
+    #[default]
+    None,
+    /// The chain that the kernel walks.
+    FramePointers,
+    /// Unwound from registers and a copy of the stack.
+    Whole,
+}

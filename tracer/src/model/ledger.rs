@@ -1,0 +1,101 @@
+//! The account of everything that is not a written sample. Written, late and cut samples are counted from
+//! the samples themselves.
+
+use super::{Cpu, EventId, HostId, Timestamp};
+
+/// An increase of one counter between `since` and `time`. Increases add up over cuts, rotations and merges,
+/// which running totals would not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Count {
+    pub time: Timestamp,
+    pub since: Timestamp,
+    pub counter: Counter,
+    pub amount: u64,
+    pub host: HostId,
+    pub cpu: Option<Cpu>,
+    pub event: Option<EventId>,
+}
+
+impl Count {
+    /// An increase at one instant, on no CPU or event in particular.
+    pub fn at(time: Timestamp, counter: Counter, amount: u64) -> Self {
+        Self { time, since: time, counter, amount, host: HostId(0), cpu: None, event: None }
+    }
+}
+
+/// The numbers are those in the file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Counter {
+    /// Samples that `--filter` rejected.
+    Filtered = 0,
+    /// Samples that did not fit in the ring.
+    Lost = 1,
+    /// Clock and cycle samples of the idle task, which are dropped unless the filter names `idle`.
+    Idle = 2,
+    /// Times that the kernel stopped an event for interrupting too often.
+    Throttled = 3,
+    /// Mapping, name, fork, exit and switch records that did not fit in the ring.
+    LostSideband = 4,
+    /// Bytes that userspace read from the kernel.
+    RingBytes = 5,
+    /// Written samples that the filter could not decide.
+    Undecided = 6,
+    /// Waits shorter than the `--off-cpu` minimum.
+    ShortWaits = 7,
+    /// The nanoseconds of those waits.
+    ShortWaitNs = 8,
+    /// Nanoseconds of CPU time that the kernel charged to the target, to compare with its samples.
+    TargetCpuNs = 9,
+    /// Ring records of a type that this version does not know.
+    UnknownRecords = 10,
+    /// Threads of the target that could not be followed.
+    MissedThreads = 11,
+    /// Times that a `--when` trigger fired.
+    Triggers = 12,
+    /// Triggers that got no snapshot of their own.
+    CoalescedTriggers = 13,
+    /// Calls of a timed function that did not leave by one of its exit instructions.
+    AbandonedCalls = 14,
+}
+
+impl Counter {
+    /// Every counter, in the order of their numbers.
+    pub const ALL: [Self; 15] = [
+        Self::Filtered,
+        Self::Lost,
+        Self::Idle,
+        Self::Throttled,
+        Self::LostSideband,
+        Self::RingBytes,
+        Self::Undecided,
+        Self::ShortWaits,
+        Self::ShortWaitNs,
+        Self::TargetCpuNs,
+        Self::UnknownRecords,
+        Self::MissedThreads,
+        Self::Triggers,
+        Self::CoalescedTriggers,
+        Self::AbandonedCalls,
+    ];
+
+    /// The counter's key in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Filtered => "filtered",
+            Self::Lost => "lost",
+            Self::Idle => "idle",
+            Self::Throttled => "throttled",
+            Self::LostSideband => "lost_sideband",
+            Self::RingBytes => "ring_bytes",
+            Self::Undecided => "undecided",
+            Self::ShortWaits => "short_waits",
+            Self::ShortWaitNs => "short_wait_ns",
+            Self::TargetCpuNs => "target_cpu_ns",
+            Self::UnknownRecords => "unknown_records",
+            Self::MissedThreads => "missed_threads",
+            Self::Triggers => "triggers",
+            Self::CoalescedTriggers => "coalesced_triggers",
+            Self::AbandonedCalls => "abandoned_calls",
+        }
+    }
+}

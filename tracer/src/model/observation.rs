@@ -1,0 +1,92 @@
+//! What the kernel reported, parsed but not yet resolved. Rings and perf.data files both yield this.
+
+use super::{Address, Context, Cpu, Cut, EventId, FileOffset, Pid, Tid, Timestamp};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Observation<'a> {
+    pub time: Timestamp,
+    pub cpu: Cpu,
+    /// The thread that the observation is about: for a fork, the new one.
+    pub pid: Pid,
+    pub tid: Tid,
+    pub late: bool,
+    pub what: Observed<'a>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Observed<'a> {
+    Sample(RawSample<'a>),
+    /// Executable memory was mapped, replacing whatever was there.
+    Map(RawMapping<'a>),
+    /// The thread has a new name, and after `exec` its process has an empty address space.
+    Comm {
+        name: &'a [u8],
+        exec: bool,
+    },
+    Fork {
+        parent_pid: Pid,
+        parent_tid: Tid,
+    },
+    Exit,
+    SwitchIn,
+    SwitchOut {
+        preempted: bool,
+    },
+    /// Kernel code, such as a BPF program, was loaded or unloaded.
+    KernelSymbol {
+        start: Address,
+        len: u32,
+        name: &'a [u8],
+        loaded: bool,
+    },
+    /// Side-band records were lost between `since` and now, so what is known of processes is doubtful.
+    SidebandLost {
+        since: Timestamp,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct RawSample<'a> {
+    pub event: EventId,
+    pub period: u64,
+    /// The sampled address; 0 when there is none.
+    pub ip: Address,
+    pub context: Context,
+    /// The kernel's call chain, leaf first, with its `PERF_CONTEXT_*` markers. Empty if none was asked for.
+    pub chain: &'a [u64],
+    /// `None` when no stack was asked for, or the thread has no user side.
+    pub user: Option<UserState<'a>>,
+    pub payload: &'a [u8],
+    /// Set when capture already knows that the stack is cut: [`Cut::Backlog`] or [`Cut::Missing`].
+    pub cut: Option<Cut>,
+    /// The filter has already kept this sample, in the kernel.
+    pub decided: bool,
+}
+
+/// A thread's user-space registers, and its stack from the stack pointer up.
+#[derive(Clone, Copy, Debug)]
+pub struct UserState<'a> {
+    pub is_32_bit: bool,
+    /// `perf_event_attr.sample_regs_user`: `registers` has one value for each set bit, lowest first.
+    pub register_mask: u64,
+    pub registers: &'a [u64],
+    pub stack: &'a [u8],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct RawMapping<'a> {
+    pub start: Address,
+    pub len: u64,
+    pub offset: FileOffset,
+    /// As the kernel spells it: a path in the process's own view, perhaps ending in ` (deleted)`; `[vdso]`;
+    /// `//anon`.
+    pub path: &'a [u8],
+    pub identity: FileIdentity<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileIdentity<'a> {
+    BuildId(&'a [u8]),
+    Inode { major: u32, minor: u32, inode: u64, generation: u64 },
+    Unknown,
+}

@@ -1,0 +1,198 @@
+//! The records of a recording.
+
+use super::{Count, Cpu, EventId, HostId, Name, Pid, StackId, ThreadId, Tid, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Record {
+    Sample(Sample),
+    Task(Task),
+    Count(Count),
+    Mark(Mark),
+}
+
+impl Record {
+    pub fn time(&self) -> Timestamp {
+        match self {
+            Self::Sample(sample) => sample.time,
+            Self::Task(task) => task.time,
+            Self::Count(count) => count.time,
+            Self::Mark(mark) => mark.time,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sample {
+    /// For an interval, when it ended.
+    pub time: Timestamp,
+    /// The sample's weight, in the unit of its event's [`super::EventKind`].
+    pub period: u64,
+    pub thread: ThreadId,
+    /// Holds at least the sampled address. Empty only when `cut` is [`Cut::Missing`].
+    pub stack: StackId,
+    pub payload: PayloadSpan,
+    pub cpu: Cpu,
+    pub event: EventId,
+    pub context: Context,
+    /// Why the stack does not reach its root, when it is known not to.
+    pub cut: Option<Cut>,
+    /// The sample arrived behind the merge's watermark, so it may be out of time order.
+    pub late: bool,
+}
+
+/// Where a sample's payload is in [`super::Batch::payloads`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PayloadSpan {
+    pub start: u32,
+    pub len: u32,
+}
+
+/// What the CPU was running. The numbers are those of `tracer_common::filter::context`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Context {
+    User = 0,
+    Kernel = 1,
+    Idle = 2,
+}
+
+impl Context {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::User => "user",
+            Self::Kernel => "kernel",
+            Self::Idle => "idle",
+        }
+    }
+}
+
+/// Why a stack stops short of its root. The numbers are those in the file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Cut {
+    /// The stack is larger than the copy that was taken of it.
+    CopyTooSmall = 1,
+    /// Some code has neither unwind tables nor a usable frame pointer.
+    NoUnwindInfo = 2,
+    /// A return address is in no known mapping, or the stack pointer moved backwards.
+    BadFrame = 3,
+    /// The recorder was behind, and kept the frame-pointer chain in place of unwinding.
+    Backlog = 4,
+    /// The kernel's or the recorder's limit on frames was reached.
+    TooDeep = 5,
+    /// The thread was inside exec or exit, where it has no user stack.
+    ExecOrExit = 6,
+    /// No stack was taken: a wait that never ended, or one recorded without the right to kernel samples.
+    Missing = 7,
+}
+
+impl Cut {
+    pub const ALL: [Self; 7] = [
+        Self::CopyTooSmall,
+        Self::NoUnwindInfo,
+        Self::BadFrame,
+        Self::Backlog,
+        Self::TooDeep,
+        Self::ExecOrExit,
+        Self::Missing,
+    ];
+
+    /// The `cut_reason` in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::CopyTooSmall => "copy-too-small",
+            Self::NoUnwindInfo => "no-unwind-info",
+            Self::BadFrame => "bad-frame",
+            Self::Backlog => "backlog",
+            Self::TooDeep => "too-deep",
+            Self::ExecOrExit => "exec-or-exit",
+            Self::Missing => "missing",
+        }
+    }
+}
+
+/// A step in a thread's life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Task {
+    pub time: Timestamp,
+    pub cpu: Cpu,
+    /// The thread as it is after the change.
+    pub thread: ThreadId,
+    pub change: TaskChange,
+    pub late: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TaskChange {
+    /// The thread was created, in a new process if its pid is not the parent's.
+    Fork {
+        parent_pid: Pid,
+        parent_tid: Tid,
+    },
+    Exec,
+    Rename,
+    Exit,
+    SwitchIn,
+    SwitchOut {
+        preempted: bool,
+    },
+}
+
+/// Something that happened to the recording itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mark {
+    pub time: Timestamp,
+    pub kind: MarkKind,
+    pub host: HostId,
+    pub cpu: Option<Cpu>,
+    pub text: Name,
+}
+
+impl Mark {
+    pub fn new(time: Timestamp, kind: MarkKind, text: &str) -> Self {
+        Self { time, kind, host: HostId(0), cpu: None, text: text.into() }
+    }
+}
+
+/// The numbers are those in the file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MarkKind {
+    /// From `tracer ctl mark`.
+    User = 0,
+    /// The cause of a snapshot.
+    Trigger = 1,
+    Pause = 2,
+    Resume = 3,
+    /// The filter was replaced by the text.
+    Filter = 4,
+    /// The CPU is not watched from here on.
+    CpuOffline = 5,
+    /// The CPU is watched again.
+    CpuOnline = 6,
+    /// Something that the recording lacks, such as the names of an unreadable binary.
+    Warning = 7,
+}
+
+impl MarkKind {
+    pub const ALL: [Self; 8] = [
+        Self::User,
+        Self::Trigger,
+        Self::Pause,
+        Self::Resume,
+        Self::Filter,
+        Self::CpuOffline,
+        Self::CpuOnline,
+        Self::Warning,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::User => "user",
+            Self::Trigger => "trigger",
+            Self::Pause => "pause",
+            Self::Resume => "resume",
+            Self::Filter => "filter",
+            Self::CpuOffline => "cpu-offline",
+            Self::CpuOnline => "cpu-online",
+            Self::Warning => "warning",
+        }
+    }
+}

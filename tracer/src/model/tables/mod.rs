@@ -1,0 +1,148 @@
+//! The dictionaries that records refer to: threads, stacks, frames, symbols and modules.
+//!
+//! Frames hold positions in files, not addresses, so every process that runs a binary shares its stacks. A
+//! thread's [`Space`] turns them back into addresses.
+
+mod entries;
+mod interner;
+mod memo;
+
+use std::borrow::Cow;
+use std::ops::Index;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub use entries::*;
+pub use interner::Interner;
+pub use memo::Memo;
+
+use super::Address;
+
+/// An index into one of the [`Tables`], valid for one epoch.
+pub trait TableId: Copy {
+    fn index(self) -> usize;
+}
+
+macro_rules! tables {
+    ($($table:ident: $id:ident -> $entry:ident, $push:ident;)*) => {
+        /// Entries refer only to earlier ones, and never change once added, except that a space gains mappings.
+        #[derive(Debug)]
+        pub struct Tables {
+            epoch: u64,
+            $($table: Vec<$entry>,)*
+        }
+
+        impl Default for Tables {
+            fn default() -> Self {
+                static EPOCHS: AtomicU64 = AtomicU64::new(1);
+                let mut tables = Self { epoch: EPOCHS.fetch_add(1, Ordering::Relaxed), $($table: Vec::new(),)* };
+                tables.push_stack(StackNode { caller: StackId::EMPTY, frame: FrameId(u32::MAX) });
+                tables
+            }
+        }
+
+        impl Tables {
+            /// The number of entries in all tables, as a measure of their memory.
+            pub fn entries(&self) -> usize {
+                0 $(+ self.$table.len())*
+            }
+
+            $(
+                pub fn $push(&mut self, entry: $entry) -> $id {
+                    self.$table.push(entry);
+                    $id(self.$table.len() as u32 - 1)
+                }
+
+                pub fn $table(&self) -> &[$entry] {
+                    &self.$table
+                }
+            )*
+        }
+
+        $(
+            #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+            pub struct $id(pub u32);
+
+            impl TableId for $id {
+                #[inline]
+                fn index(self) -> usize {
+                    self.0 as usize
+                }
+            }
+
+            impl Index<$id> for Tables {
+                type Output = $entry;
+
+                #[inline]
+                fn index(&self, id: $id) -> &$entry {
+                    &self.$table[id.index()]
+                }
+            }
+        )*
+    };
+}
+
+tables! {
+    modules: ModuleId -> Module, push_module;
+    symbols: SymbolId -> Symbol, push_symbol;
+    frames: FrameId -> Frame, push_frame;
+    stacks: StackId -> StackNode, push_stack;
+    spaces: SpaceId -> Space, push_space;
+    threads: ThreadId -> Thread, push_thread;
+}
+
+impl StackId {
+    /// The stack with no frames, and the caller of every root. Its node has no valid frame.
+    pub const EMPTY: Self = Self(0);
+}
+
+/// What a frame with neither a symbol nor a module is called.
+pub const UNKNOWN: &str = "[unknown]";
+
+impl Tables {
+    /// Differs between any two `Tables` in this process. When it changes, all earlier ids are void.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// Places a module that `space` does not hold yet.
+    pub fn push_mapping(&mut self, space: SpaceId, mapping: Mapping) {
+        self.spaces[space.index()].mappings.push(mapping);
+    }
+
+    /// The frames of a stack, leaf first.
+    pub fn walk(&self, mut stack: StackId) -> impl Iterator<Item = FrameId> {
+        std::iter::from_fn(move || {
+            let node = (stack != StackId::EMPTY).then(|| self[stack])?;
+            stack = node.caller;
+            Some(node.frame)
+        })
+    }
+
+    /// Where `frame` was in the memory of `thread`.
+    pub fn address(&self, thread: ThreadId, frame: FrameId) -> Address {
+        let frame = &self[frame];
+        let mapping = frame.module.and_then(|module| self[self[thread].space].mapping(module));
+        Address(frame.position.wrapping_add(mapping.map_or(0, Mapping::bias)))
+    }
+
+    /// The function that holds `frame`: its demangled name, or `liblzma.so.5+0x1a2b0` when only its extent is
+    /// known. Not yet safe for a terminal.
+    pub fn function(&self, frame: FrameId) -> Option<Cow<'_, str>> {
+        let symbol = &self[self[frame].symbol?];
+        Some(match symbol.demangled() {
+            "" => format!("{}+{:#x}", self[symbol.module].name.lossy(), symbol.start).into(),
+            name => name.into(),
+        })
+    }
+
+    /// What to show for `frame`: its function, else its module and position, else [`UNKNOWN`].
+    pub fn label(&self, frame: FrameId) -> Cow<'_, str> {
+        self.function(frame).unwrap_or_else(|| match self[frame].module.map(|module| &self[module]) {
+            Some(module) if module.kind == ModuleKind::File => {
+                format!("{}+{:#x}", module.name.lossy(), self[frame].position).into()
+            }
+            Some(module) => module.name.lossy(),
+            None => UNKNOWN.into(),
+        })
+    }
+}

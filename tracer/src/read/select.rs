@@ -1,0 +1,1 @@
+//! Narrowing a recording by `--filter` and `--time`.
