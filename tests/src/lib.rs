@@ -1,1 +1,72 @@
+//! The harness for end-to-end tests of the real `tracer` binary. Each topic is a file `tests/tests/TOPIC.rs`,
+//! which `cargo xtask test` and `cargo xtask vm` find by themselves.
+//!
+//! ```no_run
+//! use tracer_tests::*;
+//!
+//! tests! {
+//!     everywhere: names_the_hot_function(mode);
+//! }
+//!
+//! fn names_the_hot_function(mode: Mode) {
+//!     let dir = Scratch::new();
+//!     dir.record(mode).arg("--").arg(workload("split")).arg("400").ok();
+//!     assert!(dir.samples("tracer.data").iter().any(|sample| sample.has("three_quarters")));
+//!     dir.tracer(["report"]).ok().stdout_has("three_quarters");
+//!     dir.tracer(["report", "absent.data"]).run().exits(1).stderr_has("absent.data");
+//! }
+//! # fn main() {}
+//! ```
+//!
+//! To run one file by hand: `cargo build -p tracer && cargo test -p tracer-tests --test TOPIC FILTER`.
+//!
+//! # Where a test runs
+//!
+//! [`tests!`] lists plain functions under a place. `NAME(mode)` becomes two tests, `NAME::bpf` and `NAME::raw`.
+//!
+//! | Place | Runs | For |
+//! |---|---|---|
+//! | `host`, or a plain `#[test]` | on this machine | whatever needs compilers, perf, Python, node or a browser, or no kernel |
+//! | `everywhere` | here and in each guest | whatever depends on the kernel and is quick under emulation |
+//! | `guest` | in each guest, as root, one at a time | the whole machine, sysctls, hotplug, kprobes, 8 CPUs, 2 nodes |
+//!
+//! A guest holds busybox, `tracer` and the [`workload`]s. It is slow: assert counts, order and names, never a time.
+//!
+//! # When a test cannot run
+//!
+//! [`require!`] ends a test that cannot run and says why; under `CI=true`, and in a guest, that is a failure.
+//! `require!(is_root(), "...")` is implied for BPF mode. A missing [`tool`] is always a failure, since
+//! `cargo xtask test` installs them.
+//!
+//! # The rest
+//!
+//! - [`Scratch`] is a folder to run commands in, and [`User`] is one that belongs to an unprivileged user.
+//! - [`Cmd`] runs a program under a timeout, to an [`Output`] to assert on or a [`Child`] that dies when dropped.
+//! - [`Info`] and [`Sample`] are `info --json` and `script --json`.
+//! - [`wait_until`] waits for a condition. [`tool`], [`python`] and [`repo`] find things.
+//! - [`Setting`] changes a sysctl or a sysfs file of a guest until it is dropped.
 
+mod child;
+mod command;
+mod json;
+mod locate;
+mod output;
+mod place;
+mod scratch;
+mod setting;
+mod user;
+mod wait;
+mod workload;
+
+pub use child::Child;
+pub use command::Cmd;
+pub use json::{Bytes, Counts, CpuCounts, EventCounts, Frame, Info, Sample, Start, Totals};
+pub use locate::{find_tool, python, repo, tool, tool_cache, tracer_bin, venv};
+pub use output::Output;
+pub use place::{GUEST_VARIABLE, Mode, cannot_run, in_guest, is_root};
+pub use rustix::process::{Resource, Signal};
+pub use scratch::Scratch;
+pub use setting::Setting;
+pub use user::User;
+pub use wait::{wait_for, wait_until};
+pub use workload::{guest_workloads, workload, workload_with};

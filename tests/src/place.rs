@@ -1,0 +1,96 @@
+//! Where and in which mode a test runs, and what happens when it cannot.
+
+use std::io::Write;
+use std::{env, fmt, io, thread};
+
+/// The environment variable that a guest's init sets.
+pub const GUEST_VARIABLE: &str = "TRACER_GUEST";
+
+/// A value of `tracer record --mode`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Bpf,
+    Raw,
+}
+
+impl Mode {
+    pub const BOTH: [Self; 2] = [Self::Bpf, Self::Raw];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bpf => "bpf",
+            Self::Raw => "raw",
+        }
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+pub fn in_guest() -> bool {
+    env::var_os(GUEST_VARIABLE).is_some()
+}
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// Says why the current test cannot run, and fails it where every test must. See [`require!`](crate::require).
+#[track_caller]
+pub fn cannot_run(why: &str) {
+    let must_run = in_guest() || env::var("CI").is_ok_and(|ci| ci == "true");
+    assert!(!must_run, "this test cannot run: {why}");
+    // Unlike `eprintln!`, this gets past the test runner, which hides the output of tests that pass.
+    let _ = writeln!(io::stderr(), "NOT RUN {}: {why}", thread::current().name().unwrap_or_default());
+}
+
+/// Ends the test unless the condition holds, saying why. Under `CI=true` and in a guest, the test fails.
+#[macro_export]
+macro_rules! require {
+    ($condition:expr, $($why:tt)+) => {
+        if !$condition {
+            return $crate::cannot_run(&format!($($why)+));
+        }
+    };
+}
+
+/// Makes tests of functions, once for each file: `tests! { host: a, b(mode); everywhere: c; guest: d(mode); }`.
+/// The place becomes the start of each test's name, which is how `cargo xtask vm` chooses among them.
+#[macro_export]
+macro_rules! tests {
+    ($($place:ident: $($name:ident $(($mode:ident))?),+ $(,)?;)+) => {
+        $(mod $place {
+            $($crate::tests!(@one $place $name $($mode)?);)+
+        })+
+    };
+    (@one $place:ident $name:ident) => {
+        $crate::tests!(@test $place $name { super::$name() });
+    };
+    (@one $place:ident $name:ident mode) => {
+        mod $name {
+            $crate::tests!(@test $place bpf {
+                $crate::require!($crate::is_root(), "BPF mode needs root");
+                super::super::$name($crate::Mode::Bpf)
+            });
+            $crate::tests!(@test $place raw { super::super::$name($crate::Mode::Raw) });
+        }
+    };
+    (@test host $name:ident $body:block) => {
+        #[test]
+        fn $name() $body
+    };
+    (@test everywhere $name:ident $body:block) => {
+        $crate::tests!(@test host $name $body);
+    };
+    (@test guest $name:ident $body:block) => {
+        #[test]
+        #[ignore = "runs in a guest: cargo xtask vm"]
+        fn $name() {
+            assert!($crate::in_guest(), "this test takes over a machine: run it with `cargo xtask vm`");
+            $body
+        }
+    };
+}

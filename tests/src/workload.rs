@@ -1,0 +1,85 @@
+//! Compiles the C and C++ programs in `tests/workloads`, once for each content and set of flags.
+
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+
+use crate::locate::profile_dir;
+use crate::{Cmd, Output, in_guest, repo, tool};
+
+const DEFAULT_FLAGS: [&str; 4] = ["-O1", "-g", "-fno-omit-frame-pointer", "-pthread"];
+const GUEST_FLAGS_LINE: &str = "// guest flags:";
+
+/// The program built from `tests/workloads/NAME.c` or `NAME.cpp` with `-O1 -g -fno-omit-frame-pointer -pthread`.
+/// Its file is called `NAME`, and so is its process.
+#[track_caller]
+pub fn workload(name: &str) -> PathBuf {
+    workload_with(name, &[])
+}
+
+/// Like [`workload`], with more flags, which override the usual ones. A guest has no compiler, so it has such a
+/// build only if the source asks for it, with a line such as `// guest flags: -O2 -fomit-frame-pointer`.
+#[track_caller]
+pub fn workload_with(name: &str, flags: &[&str]) -> PathBuf {
+    let source =
+        files(&["c", "cpp"]).into_iter().find(|file| file.file_stem().is_some_and(|stem| stem == name));
+    let source = source.unwrap_or_else(|| panic!("tests/workloads has no {name}.c or {name}.cpp"));
+    build(&source, flags).unwrap_or_else(|output| panic!("cannot compile {name}\n{output}"))
+}
+
+/// Builds every workload that a guest may ask for.
+pub fn guest_workloads() -> Vec<PathBuf> {
+    let mut programs = Vec::new();
+    for source in files(&["c", "cpp"]) {
+        // A library, for one, does not build with the usual flags alone, and so no test asks for that.
+        programs.extend(build(&source, &[]).ok());
+        for flags in read(&source).lines().filter_map(|line| line.strip_prefix(GUEST_FLAGS_LINE)) {
+            let flags: Vec<_> = flags.split_whitespace().collect();
+            programs.push(build(&source, &flags).unwrap_or_else(|output| panic!("{output}")));
+        }
+    }
+    programs
+}
+
+fn build(source: &Path, flags: &[&str]) -> Result<PathBuf, Output> {
+    let mut key = DefaultHasher::new();
+    let headers: Vec<_> = files(&["h"]).iter().map(|header| read(header)).collect();
+    (read(source), headers, DEFAULT_FLAGS, flags).hash(&mut key);
+    let folder = profile_dir().join(format!("workloads/{:016x}", key.finish()));
+    let program = folder.join(source.file_stem().expect("a source has a name"));
+    if program.exists() {
+        return Ok(program);
+    }
+    assert!(!in_guest(), "{} needs the line `{GUEST_FLAGS_LINE} {}`", source.display(), flags.join(" "));
+
+    // A program that one test is recording must not be replaced by another test's build of it.
+    fs::create_dir_all(&folder).expect("the target folder is writable");
+    let lock = File::open(&folder).expect("the folder was just made");
+    lock.lock().expect("the target folder supports locks");
+    if !program.exists() {
+        let compiler =
+            if source.extension().is_some_and(|extension| extension == "c") { "gcc" } else { "g++" };
+        let unfinished = program.with_extension("part");
+        let command = Cmd::new(tool(compiler)).args(DEFAULT_FLAGS).arg(source).args(flags);
+        let output = command.arg("-o").arg(&unfinished).run();
+        if output.status != 0 {
+            return Err(output);
+        }
+        fs::rename(unfinished, &program).expect("the compiler wrote its output");
+    }
+    Ok(program)
+}
+
+fn files(extensions: &[&str]) -> Vec<PathBuf> {
+    let entries = fs::read_dir(repo().join("tests/workloads")).expect("tests/workloads exists");
+    let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
+    files.retain(|file| {
+        extensions.iter().any(|wanted| file.extension().is_some_and(|found| found == *wanted))
+    });
+    files.sort();
+    files
+}
+
+fn read(file: &Path) -> String {
+    fs::read_to_string(file).unwrap_or_else(|error| panic!("cannot read {}: {error}", file.display()))
+}
