@@ -1,11 +1,36 @@
 //! From what the user gives `-e` to what `perf_event_open` needs.
 
+mod binary;
+mod cpu_list;
+mod format;
+mod generic;
+pub mod glob;
+mod locate;
+pub mod mistake;
+mod pmu;
+mod probe;
+mod symbol;
+mod syntax;
+#[path = "../sys/tracefs.rs"]
+mod tracefs;
+mod tracepoint;
+
+use std::cell::OnceCell;
 use std::ffi::CString;
 
-use crate::model::{Cpu, Event, Field, FileOffset, Rate};
+pub use cpu_list::parse_cpu_list;
+pub use format::parse_format;
+pub use generic::canonical_name;
+use mistake::{Mistake, suggestion};
+use pmu::Pmus;
+use syntax::{Item, Source, Term};
+use tracepoint::Tracepoints;
 
-/// One event to open.
-#[derive(Clone, Debug, Default)]
+use crate::model::{Cpu, Event, EventKind, FileOffset, Rate};
+
+/// One event to open. Several with one name are parts of one event: the copies of a probed function, or
+/// the kinds of core in a hybrid CPU.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct EventSpec {
     /// `rate` and `call_graph` are still their defaults.
     pub event: Event,
@@ -26,9 +51,16 @@ pub enum Probe {
     Kernel { symbol: CString },
 }
 
+impl EventSpec {
+    fn new(name: impl Into<String>, kind: EventKind, perf_type: u32, perf_config: u64) -> Self {
+        let event = Event { name: name.into(), kind, perf_type, perf_config, ..Event::default() };
+        Self { event, ..Self::default() }
+    }
+}
+
 /// Every event that the `-e` arguments name, each once: comma lists, globs and sets are expanded.
-pub fn parse(_arguments: &[String]) -> anyhow::Result<Vec<EventSpec>> {
-    anyhow::bail!("event names are not built yet")
+pub fn parse(arguments: &[String]) -> anyhow::Result<Vec<EventSpec>> {
+    Machine::this().parse(arguments)
 }
 
 /// Plain probes on a function's first instruction and on each instruction that leaves it.
@@ -42,12 +74,107 @@ pub fn function_probes(_binary: &str, _symbol: &str) -> anyhow::Result<Vec<Funct
     anyhow::bail!("probes are not built yet")
 }
 
-/// The fields in a tracepoint's `format` file, without the `common_` ones.
-pub fn parse_format(_text: &str) -> anyhow::Result<Vec<Field>> {
-    anyhow::bail!("tracepoint formats are not built yet")
+/// Where a machine's events are described.
+pub struct Machine {
+    pmus: Pmus,
+    /// Opened on first use, since that takes privileges which other events do not need.
+    tracepoints: OnceCell<anyhow::Result<Tracepoints>>,
 }
 
-/// `0,2-3,8-`, as users and sysfs write it. An open range ends at `last`.
-pub fn parse_cpu_list(_text: &str, _last: Cpu) -> anyhow::Result<Vec<Cpu>> {
-    anyhow::bail!("CPU lists are not built yet")
+impl Machine {
+    pub fn this() -> Self {
+        Self { pmus: Pmus::under("/sys"), tracepoints: OnceCell::new() }
+    }
+
+    fn tracepoints(&self) -> Result<&Tracepoints, &anyhow::Error> {
+        self.tracepoints.get_or_init(|| tracefs::Tracefs::open().map(Tracepoints::new)).as_ref()
+    }
+
+    fn parse(&self, arguments: &[String]) -> anyhow::Result<Vec<EventSpec>> {
+        let mut all = Vec::new();
+        for argument in arguments {
+            self.add(argument, &mut all).map_err(|mistake| mistake.shown_in(argument))?;
+        }
+        Ok(all)
+    }
+
+    fn add<'a>(&self, argument: &'a str, all: &mut Vec<EventSpec>) -> Result<(), Mistake<'a>> {
+        for item in syntax::items(argument)? {
+            let specs = self.expand(&item)?;
+            for parts in specs.chunk_by(|a, b| a.event.name == b.event.name) {
+                let name = &parts[0].event.name;
+                let mut earlier = all.iter().filter(|spec| spec.event.name == *name).peekable();
+                if earlier.peek().is_none() {
+                    all.extend_from_slice(parts);
+                } else if !earlier.eq(parts) {
+                    let message = format!(
+                        "`{name}` is given twice with different settings; tell them apart with a `name=` term"
+                    );
+                    return Err(Mistake::at(item.text, message));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn expand<'a>(&self, item: &Item<'a>) -> Result<Vec<EventSpec>, Mistake<'a>> {
+        let tracepoints = || self.tracepoints().map_err(|error| Mistake::at(item.text, format!("{error:#}")));
+        let mut terms = item.terms.as_slice();
+        let mut specs = match item.source {
+            Source::Set(name) => tracepoint::set(name, tracepoints)?,
+            Source::Tracepoint { system, name } => tracepoints()?.matching(system, name)?,
+            Source::Uprobe { binary, place, on_return } => probe::user(&self.pmus, binary, place, on_return)?,
+            Source::Kprobe { symbol, on_return } => vec![probe::kernel(&self.pmus, symbol, on_return)?],
+            Source::Name(name) => match self.pmus.get(name) {
+                Some(pmu) if !terms.is_empty() => vec![pmu.event(std::mem::take(&mut terms))?],
+                _ => self.named(name, terms)?,
+            },
+        };
+        if let Some(term) = terms.first() {
+            let message =
+                format!("this event takes only the terms period, freq and name, not `{}`", term.key);
+            return Err(Mistake::at(term.key, message));
+        }
+        if let Some(name) = item.name
+            && specs.iter().any(|spec| spec.event.name != specs[0].event.name)
+        {
+            return Err(Mistake::at(name, "one name cannot stand for several tracepoints"));
+        }
+        for spec in &mut specs {
+            spec.rate = item.rate.or(spec.rate);
+            item.modifiers.apply(spec);
+            if let Some(name) = item.name {
+                spec.event.name = name.into();
+            }
+        }
+        Ok(specs)
+    }
+
+    /// An event that is given by a bare name: a generic one, a raw code, or one that a PMU lists.
+    fn named<'a>(&self, name: &'a str, terms: &[Term<'a>]) -> Result<Vec<EventSpec>, Mistake<'a>> {
+        if let Some(spec) = generic::find(name) {
+            return Ok(self.pmus.for_each_kind_of_core(spec));
+        }
+        let listed = self.pmus.events_named(name)?;
+        if !listed.is_empty() {
+            return Ok(listed);
+        }
+        if name.eq_ignore_ascii_case("off-cpu") {
+            return Err(Mistake::at(name, "blocked time is not an event to open; use --off-cpu"));
+        }
+        let mut known = generic::spellings();
+        known.extend(self.pmus.all().flat_map(|pmu| pmu.event_names()));
+        let mut hint = suggestion(name, &known);
+        if !terms.is_empty() && hint.is_empty() {
+            let pmus = self.pmus.names().join(", ");
+            return Err(Mistake::at(name, format!("this machine has no PMU `{name}`; it has {pmus}")));
+        }
+        if hint.is_empty() && (name.contains('_') || tracepoint::is_set(name)) {
+            hint = tracepoint::suggest_for_bare_name(name, self.tracepoints().ok());
+        }
+        if hint.is_empty() {
+            hint = "; `tracer list` shows this machine's events".into();
+        }
+        Err(Mistake::at(name, format!("unknown event `{name}`{hint}")))
+    }
 }

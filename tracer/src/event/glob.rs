@@ -1,0 +1,57 @@
+//! Patterns with `*` and `?`, for event names and filters.
+
+use tracer_common::pattern::{KernelPattern, Pattern, Token};
+
+type LongPattern = Pattern<8>;
+
+#[derive(Clone)]
+pub enum Glob {
+    Short(Box<KernelPattern>),
+    Long(Box<LongPattern>),
+}
+
+impl Glob {
+    /// The most bytes in a pattern, not counting `*`.
+    pub const LIMIT: usize = LongPattern::MAX_TOKENS;
+
+    /// A backslash takes the meaning from a `*`, `?` or backslash after it. `None` past [`Self::LIMIT`].
+    pub fn new(pattern: &str) -> Option<Self> {
+        let mut bytes = pattern.bytes().peekable();
+        let tokens = std::iter::from_fn(|| {
+            Some(match bytes.next()? {
+                b'*' => Token::AnyRun,
+                b'?' => Token::AnyByte,
+                b'\\' => Token::Byte(bytes.next_if(|byte| b"*?\\".contains(byte)).unwrap_or(b'\\')),
+                byte => Token::Byte(byte),
+            })
+        });
+        Self::of(&tokens.collect::<Vec<_>>())
+    }
+
+    /// Matches only `text` itself. `None` past [`Self::LIMIT`].
+    pub fn literal(text: &[u8]) -> Option<Self> {
+        Self::of(&text.iter().copied().map(Token::Byte).collect::<Vec<_>>())
+    }
+
+    fn of(tokens: &[Token]) -> Option<Self> {
+        match KernelPattern::new(tokens.iter().copied()) {
+            Some(short) => Some(Self::Short(Box::new(short))),
+            None => LongPattern::new(tokens.iter().copied()).map(|long| Self::Long(Box::new(long))),
+        }
+    }
+
+    /// Whether the whole of `text`, up to its first NUL, matches.
+    #[inline]
+    pub fn matches(&self, text: impl AsRef<[u8]>) -> bool {
+        match self {
+            Self::Short(pattern) => pattern.matches(text.as_ref()),
+            Self::Long(pattern) => pattern.matches(text.as_ref()),
+        }
+    }
+}
+
+impl std::fmt::Debug for Glob {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Glob")
+    }
+}

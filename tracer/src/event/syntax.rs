@@ -1,0 +1,250 @@
+//! The grammar of `-e`, apart from what its names mean. Every piece is a slice of the argument, so that an
+//! error can point at it.
+
+use super::mistake::Mistake;
+use super::{EventSpec, generic};
+use crate::model::Rate;
+
+/// One entry of a comma list.
+pub struct Item<'a> {
+    pub text: &'a str,
+    pub source: Source<'a>,
+    /// Those between the slashes, without `period`, `freq` and `name`.
+    pub terms: Vec<Term<'a>>,
+    pub rate: Option<Rate>,
+    pub name: Option<&'a str>,
+    pub modifiers: Modifiers,
+}
+
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    /// Of an event or, before terms, of a PMU.
+    Name(&'a str),
+    /// With its `@`.
+    Set(&'a str),
+    Tracepoint {
+        system: &'a str,
+        name: &'a str,
+    },
+    Uprobe {
+        binary: &'a str,
+        place: &'a str,
+        on_return: bool,
+    },
+    Kprobe {
+        symbol: &'a str,
+        on_return: bool,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub struct Term<'a> {
+    pub key: &'a str,
+    pub value: Option<&'a str>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Modifiers {
+    user: bool,
+    kernel: bool,
+    precision: u8,
+}
+
+impl Modifiers {
+    fn parse(text: &str) -> Result<Self, Mistake<'_>> {
+        let mut modifiers = Self::default();
+        for (index, letter) in text.char_indices() {
+            let part = &text[index..index + letter.len_utf8()];
+            match letter.to_ascii_lowercase() {
+                'u' => modifiers.user = true,
+                'k' => modifiers.kernel = true,
+                'p' if modifiers.precision < 3 => modifiers.precision += 1,
+                'p' => return Err(Mistake::at(part, "the highest precision is `ppp`")),
+                ':' | ' ' => {}
+                _ => {
+                    let known = "u (user space only), k (kernel only) and p (precise)";
+                    return Err(Mistake::at(part, format!("unknown modifier `{part}`; there are {known}")));
+                }
+            }
+        }
+        Ok(modifiers)
+    }
+
+    pub fn apply(self, spec: &mut EventSpec) {
+        spec.event.excludes_kernel = self.user && !self.kernel;
+        spec.event.excludes_user = self.kernel && !self.user;
+        spec.precise_ip = self.precision;
+        let letters = [(spec.event.excludes_kernel.into(), "u"), (spec.event.excludes_user.into(), "k")];
+        let letters = letters.into_iter().chain([(usize::from(self.precision), "p")]);
+        let suffix: String = letters.map(|(count, letter)| letter.repeat(count)).collect();
+        if !suffix.is_empty() {
+            let colon = if spec.event.name.ends_with('/') { "" } else { ":" };
+            spec.event.name += &format!("{colon}{suffix}");
+        }
+    }
+}
+
+/// Decimal, or hexadecimal after `0x`.
+pub fn number(text: &str) -> Option<u64> {
+    match text.split_at_checked(2) {
+        Some(("0x" | "0X", digits)) => u64::from_str_radix(digits, 16).ok(),
+        _ => text.parse().ok(),
+    }
+}
+
+impl<'a> Term<'a> {
+    pub fn list(text: &'a str) -> impl Iterator<Item = Self> {
+        text.split(',').map(str::trim).filter(|term| !term.is_empty()).map(|term| {
+            match term.split_once('=') {
+                Some((key, value)) => Self { key: key.trim(), value: Some(value.trim()) },
+                None => Self { key: term, value: None },
+            }
+        })
+    }
+
+    /// A term without a value is a flag, and stands for 1.
+    pub fn number(self) -> Result<u64, Mistake<'a>> {
+        let Some(value) = self.value else { return Ok(1) };
+        number(value).ok_or_else(|| Mistake::at(value, format!("`{}` needs a number", self.key)))
+    }
+
+    /// The rate, if this is a `period` or `freq` term.
+    pub fn rate(self) -> Result<Option<Rate>, Mistake<'a>> {
+        let rate = match self.key.to_ascii_lowercase().as_str() {
+            "period" => Rate::Period,
+            "freq" => Rate::Frequency,
+            _ => return Ok(None),
+        };
+        // The kernel refuses a period with its top bit set.
+        let value = self.value.and_then(number).filter(|value| (1..1 << 63).contains(value));
+        let message = || format!("`{}` needs a whole number above 0", self.key);
+        Ok(Some(rate(value.ok_or_else(|| Mistake::at(self.value.unwrap_or(self.key), message()))?)))
+    }
+}
+
+pub fn items(argument: &str) -> Result<Vec<Item<'_>>, Mistake<'_>> {
+    let mut items = Vec::new();
+    let mut rest = argument;
+    loop {
+        let (text, after) = rest.split_at(item_length(rest));
+        if !text.trim().is_empty() {
+            items.push(item(text.trim())?);
+        }
+        match after.strip_prefix(',') {
+            Some(next) => rest = next,
+            None if items.is_empty() => return Err(Mistake::at(after, "expected the name of an event")),
+            None => return Ok(items),
+        }
+    }
+}
+
+/// For a probe: whether it is in user space, whether it fires on return, and what follows the colon.
+fn probe_prefix(text: &str) -> Option<(bool, bool, &str)> {
+    let (prefix, rest) = text.split_once(':')?;
+    match prefix.trim().to_ascii_lowercase().as_str() {
+        "uprobe" => Some((true, false, rest)),
+        "uretprobe" => Some((true, true, rest)),
+        "kprobe" => Some((false, false, rest)),
+        "kretprobe" => Some((false, true, rest)),
+        _ => None,
+    }
+}
+
+/// Where the first item ends: at a comma that is not between slashes, nor in a C++ or Rust name's brackets.
+fn item_length(text: &str) -> usize {
+    let start = match probe_prefix(text) {
+        Some((true, _, rest)) => text.len() - rest.split_once(':').map_or(rest, |(_, place)| place).len(),
+        _ => 0,
+    };
+    let (mut depth, mut in_terms) = (0usize, false);
+    for (index, byte) in text.bytes().enumerate().skip(start) {
+        match byte {
+            _ if names_operator(&text.as_bytes()[..index]) && byte != b',' => {}
+            b'/' => in_terms = !in_terms,
+            b'<' | b'(' => depth += 1,
+            b'>' | b')' => depth = depth.saturating_sub(1),
+            b',' if depth == 0 && !in_terms => return index,
+            _ => {}
+        }
+    }
+    text.len()
+}
+
+/// Whether a sign after `before` is part of a name such as `operator<<` or `operator/`.
+fn names_operator(before: &[u8]) -> bool {
+    before.ends_with(b"operator") || before.ends_with(b"operator<")
+}
+
+fn item(text: &str) -> Result<Item<'_>, Mistake<'_>> {
+    if text.starts_with('{') {
+        return Err(Mistake::at(&text[..1], "events cannot be grouped; list them without braces"));
+    }
+    let (source, terms, modifiers) = match probe_prefix(text) {
+        Some((true, on_return, rest)) => {
+            let form = "expected a binary and a function, as in uprobe:libc:malloc";
+            let (binary, rest) = rest.split_once(':').ok_or_else(|| Mistake::at(rest, form))?;
+            let (place, terms, modifiers) = split_terms(rest)?;
+            let binary = binary.trim();
+            if let Some(missing) = [binary, place].into_iter().find(|part| part.is_empty()) {
+                return Err(Mistake::at(missing, form));
+            }
+            (Source::Uprobe { binary, place, on_return }, terms, modifiers)
+        }
+        Some((false, on_return, rest)) => {
+            let (symbol, terms, modifiers) = split_terms(rest)?;
+            (Source::Kprobe { symbol, on_return }, terms, modifiers)
+        }
+        None => {
+            let (head, terms, after) = split_terms(text)?;
+            let (source, modifiers) = source_and_modifiers(head);
+            if !modifiers.is_empty() && !after.is_empty() {
+                return Err(Mistake::at(after, "modifiers are given twice"));
+            }
+            (source, terms, if modifiers.is_empty() { after } else { modifiers })
+        }
+    };
+    let modifiers = Modifiers::parse(modifiers)?;
+    let mut item = Item { text, source, terms: Vec::new(), rate: None, name: None, modifiers };
+    for term in Term::list(terms) {
+        if let Some(rate) = term.rate()? {
+            if item.rate.replace(rate).is_some() {
+                return Err(Mistake::at(term.key, "an event takes one `period` or one `freq`"));
+            }
+        } else if term.key.eq_ignore_ascii_case("name") {
+            let name = term.value.map(|name| name.trim_matches(['\'', '"'])).filter(|name| !name.is_empty());
+            item.name = Some(name.ok_or_else(|| Mistake::at(term.key, "`name` needs a value"))?);
+        } else {
+            item.terms.push(term);
+        }
+    }
+    Ok(item)
+}
+
+/// `head/terms/modifiers`, of which the last two may be absent.
+fn split_terms(text: &str) -> Result<(&str, &str, &str), Mistake<'_>> {
+    let mut slashes = text.match_indices('/').map(|(index, _)| index);
+    let Some(open) = slashes.find(|&index| !names_operator(&text.as_bytes()[..index])) else {
+        return Ok((text.trim(), "", ""));
+    };
+    let close =
+        slashes.next().ok_or_else(|| Mistake::at(&text[text.len()..], "expected a `/` to end the terms"))?;
+    Ok((text[..open].trim(), &text[open + 1..close], &text[close + 1..]))
+}
+
+/// Tells `cycles:u` from `sched:sched_switch`.
+fn source_and_modifiers(text: &str) -> (Source<'_>, &str) {
+    let (head, tail) = split_at_colon(text);
+    if head.starts_with('@') {
+        (Source::Set(head), tail)
+    } else if generic::find(head).is_some() || Modifiers::parse(tail).is_ok() {
+        (Source::Name(head), tail)
+    } else {
+        let (name, modifiers) = split_at_colon(tail);
+        (Source::Tracepoint { system: head, name }, modifiers)
+    }
+}
+
+fn split_at_colon(text: &str) -> (&str, &str) {
+    let (head, tail) = text.split_once(':').unwrap_or((text, ""));
+    (head.trim(), tail.trim())
+}
