@@ -10,30 +10,30 @@ pub enum Glob {
     Long(Box<LongPattern>),
 }
 
+/// A backslash takes the meaning from a `*`, `?`, quote or backslash after it, and is itself anywhere else.
+pub fn tokens(text: &str, wildcards: bool) -> Vec<Token> {
+    let mut bytes = text.bytes().peekable();
+    let tokens = std::iter::from_fn(|| {
+        Some(match bytes.next()? {
+            b'*' if wildcards => Token::AnyRun,
+            b'?' if wildcards => Token::AnyByte,
+            b'\\' => Token::Byte(bytes.next_if(|byte| br#"*?"'\"#.contains(byte)).unwrap_or(b'\\')),
+            byte => Token::Byte(byte),
+        })
+    });
+    tokens.collect()
+}
+
 impl Glob {
     /// The most bytes in a pattern, not counting `*`.
     pub const LIMIT: usize = LongPattern::MAX_TOKENS;
 
-    /// A backslash takes the meaning from a `*`, `?` or backslash after it. `None` past [`Self::LIMIT`].
+    /// `None` past [`Self::LIMIT`].
     pub fn new(pattern: &str) -> Option<Self> {
-        let mut bytes = pattern.bytes().peekable();
-        let tokens = std::iter::from_fn(|| {
-            Some(match bytes.next()? {
-                b'*' => Token::AnyRun,
-                b'?' => Token::AnyByte,
-                b'\\' => Token::Byte(bytes.next_if(|byte| b"*?\\".contains(byte)).unwrap_or(b'\\')),
-                byte => Token::Byte(byte),
-            })
-        });
-        Self::of(&tokens.collect::<Vec<_>>())
+        Self::of(&tokens(pattern, true))
     }
 
-    /// Matches only `text` itself. `None` past [`Self::LIMIT`].
-    pub fn literal(text: &[u8]) -> Option<Self> {
-        Self::of(&text.iter().copied().map(Token::Byte).collect::<Vec<_>>())
-    }
-
-    fn of(tokens: &[Token]) -> Option<Self> {
+    pub fn of(tokens: &[Token]) -> Option<Self> {
         match KernelPattern::new(tokens.iter().copied()) {
             Some(short) => Some(Self::Short(Box::new(short))),
             None => LongPattern::new(tokens.iter().copied()).map(|long| Self::Long(Box::new(long))),

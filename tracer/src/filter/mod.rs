@@ -1,73 +1,84 @@
 //! The filter language: parsed here, compiled to tables, and run by `tracer_common::filter`.
 
-use tracer_common::filter::{Table, Verdict};
-use tracer_common::pattern::KernelPattern;
+mod bind;
+mod check;
+mod comparison;
+mod compile;
+mod kernel;
+mod matcher;
+mod parse;
+#[cfg(test)]
+mod tests;
+mod value;
 
-use crate::model::{Event, Sample, Tables};
+use std::sync::Arc;
+
+use comparison::{Comparison, Question};
+pub use kernel::KernelFilter;
+pub use matcher::Matcher;
+use parse::Expr;
+use tracer_common::filter::{context, subject};
+
+use crate::model::Event;
 
 #[derive(Clone, Debug)]
 pub struct Filter {
     text: String,
-}
-
-/// What the BPF programs need to run a filter.
-pub struct KernelFilter {
-    /// One for each event. A test that the kernel cannot make has the subject `UNKNOWN`.
-    pub tables: Vec<Table>,
-    /// Indexed by `Test::pattern`.
-    pub patterns: Vec<KernelPattern>,
-    /// The most tests that a run of any table can make.
-    pub steps: usize,
-    /// Which comparisons run in the kernel and which afterwards, for `-v`.
-    pub explanation: String,
+    expr: Expr,
+    /// In the order written. An index here is a comparison's number everywhere else.
+    comparisons: Arc<[Comparison]>,
 }
 
 impl Filter {
     /// The error shows the text with a caret under the mistake.
     pub fn parse(text: &str) -> anyhow::Result<Self> {
-        Ok(Self { text: text.into() })
+        let (expr, comparisons) = parse::parse(text).map_err(|mistake| mistake.shown_in(text))?;
+        Ok(Self { text: text.into(), expr, comparisons: comparisons.into() })
     }
 
     pub fn text(&self) -> &str {
         &self.text
     }
 
+    fn asks(&self, wanted: impl Fn(&Question) -> bool) -> bool {
+        self.comparisons.iter().any(|comparison| wanted(&comparison.question))
+    }
+
     /// Whether it names the context `idle`, so that idle samples are not dropped beforehand.
     pub fn names_idle(&self) -> bool {
-        false
+        self.asks(|question| match question {
+            Question::Number { subject: subject::CONTEXT, range } => range.contains(&context::IDLE.into()),
+            _ => false,
+        })
     }
 
     /// Whether it uses `uid` or `cgroup`.
     pub fn uses_credentials(&self) -> bool {
-        false
+        self.asks(|question| {
+            matches!(question, Question::Number { subject: subject::UID, .. } | Question::Cgroup(_))
+        })
     }
 
-    /// Refuses an `args` field or an `event` name that none of `events` has, offering the nearest.
-    pub fn check(&self, _events: &[Event]) -> anyhow::Result<()> {
-        Ok(())
+    /// Whether it uses `stack`, which sees only the sampled address of an event without stacks.
+    pub fn uses_stack(&self) -> bool {
+        self.asks(|question| matches!(question, Question::Stack(_)))
     }
 
-    /// `cgroup_id` gives the id of a cgroup path, if it exists now.
-    pub fn for_kernel(&self, events: &[Event], _cgroup_id: impl Fn(&str) -> Option<u64>) -> KernelFilter {
-        let tables = vec![Table::keep_all(); events.len()];
-        KernelFilter { tables, patterns: Vec::new(), steps: 0, explanation: String::new() }
+    /// Refuses an `args` field or an `event` name that none of `events` has, offering the nearest, and warns
+    /// of comparisons that may not mean what they seem to.
+    pub fn check(&self, events: &[Event]) -> anyhow::Result<()> {
+        self.comparisons
+            .iter()
+            .try_for_each(|comparison| check::check(&self.text, comparison, events))
+            .map_err(|mistake| mistake.shown_in(&self.text))
     }
 
-    pub fn matcher(&self, _events: &[Event]) -> Matcher {
-        Matcher
-    }
-}
-
-/// Runs a filter on resolved samples. It is `Send`.
-pub struct Matcher;
-
-impl Matcher {
-    /// The verdict while the sample's stack is not known yet.
-    pub fn verdict_without_stack(&mut self, _tables: &Tables, _sample: &Sample, _payload: &[u8]) -> Verdict {
-        Verdict::Keep
+    /// `cgroup_id` gives the id of a cgroup path (`/system.slice/x.service`), if it exists now.
+    pub fn for_kernel(&self, events: &[Event], cgroup_id: impl Fn(&str) -> Option<u64>) -> KernelFilter {
+        KernelFilter::new(self, events, &cgroup_id)
     }
 
-    pub fn verdict(&mut self, _tables: &Tables, _sample: &Sample, _payload: &[u8]) -> Verdict {
-        Verdict::Keep
+    pub fn matcher(&self, events: &[Event]) -> Matcher {
+        Matcher::new(self, events)
     }
 }

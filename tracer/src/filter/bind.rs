@@ -1,0 +1,132 @@
+//! What a comparison comes to for one event: a constant, a range of numbers, or a match.
+
+use std::ops::RangeInclusive;
+
+use tracer_common::filter::{Test, subject};
+
+use super::comparison::{Arg, Comparison, Operator, Question};
+use crate::event::glob::Glob;
+use crate::model::{Event, Field, FieldKind, Placement};
+
+pub enum Bound<'a> {
+    Constant(bool),
+    /// Complete but for its jumps.
+    Number(Test),
+    /// The comparison's own question, about the thread or the stack.
+    Name,
+    Text(&'a Field),
+    /// An element of a dynamic array, which only some samples have.
+    Element {
+        field: &'a Field,
+        index: usize,
+        range: RangeInclusive<i128>,
+    },
+}
+
+/// Why an event cannot answer a comparison on its payload, which is then false.
+pub enum Lack {
+    Field,
+    /// The field is there, but the comparison does not suit it. The text completes a sentence about it.
+    Fit(String),
+}
+
+pub fn bind<'a>(comparison: &Comparison, event: &'a Event) -> Bound<'a> {
+    let bound = match &comparison.question {
+        Question::Number { subject: subject::DURATION, .. } if !event.kind.is_interval() => None,
+        Question::Number { subject, range } => {
+            Some(number(Test { subject: *subject, size: 8, ..Test::default() }, range))
+        }
+        Question::Event(glob) => Some(Bound::Constant(is_called(event, glob))),
+        Question::Comm(_) | Question::Cgroup(_) | Question::Stack(_) => Some(Bound::Name),
+        Question::Arg(arg) => argument(arg, event).ok(),
+    };
+    match bound {
+        None => Bound::Constant(false),
+        Some(Bound::Constant(outcome)) => Bound::Constant(outcome != comparison.negated),
+        Some(bound) => bound,
+    }
+}
+
+/// `cycles` also names `cycles:u`.
+pub fn is_called(event: &Event, glob: &Glob) -> bool {
+    let name = event.name.to_lowercase();
+    glob.matches(&name)
+        || name.trim_end_matches(['u', 'k', 'p']).strip_suffix(':').is_some_and(|bare| glob.matches(bare))
+}
+
+/// The values of an integer of `size` bytes.
+fn domain(size: u16, signed: bool) -> RangeInclusive<i128> {
+    let count = 1i128 << (8 * size.clamp(1, 8));
+    if signed { -count / 2..=count / 2 - 1 } else { 0..=count - 1 }
+}
+
+fn number(test: Test, range: &RangeInclusive<i128>) -> Bound<'static> {
+    let domain = domain(test.size, test.signed != 0);
+    let (low, high) = (*range.start().max(domain.start()), *range.end().min(domain.end()));
+    if low > high || domain == (low..=high) {
+        return Bound::Constant(low <= high);
+    }
+    Bound::Number(Test { low: low as u64, span: (high - low) as u64, ..test })
+}
+
+fn field_named<'a>(event: &'a Event, name: &str) -> Option<&'a Field> {
+    let exact = event.fields.iter().find(|field| field.name == name);
+    exact.or_else(|| event.fields.iter().find(|field| field.name.eq_ignore_ascii_case(name)))
+}
+
+pub fn argument<'a>(arg: &Arg, event: &'a Event) -> Result<Bound<'a>, Lack> {
+    let field = field_named(event, &arg.name).ok_or(Lack::Field)?;
+    let unfit = |what: &str| Err(Lack::Fit(what.into()));
+    let wants_text =
+        arg.operator == Operator::Matches || (arg.operator == Operator::Equal && arg.number.is_err());
+    let integer = |offset, size, signed: bool| {
+        let test =
+            Test { subject: subject::ARG_INTEGER, offset, size, signed: signed.into(), ..Test::default() };
+        Ok(number(test, &range(arg, size, signed)?))
+    };
+    match (field.kind, arg.index) {
+        (FieldKind::Array { element_size, signed }, Some(index)) => {
+            let size = u16::from(element_size.max(1));
+            if field.placement != Placement::Fixed {
+                return Ok(Bound::Element { field, index, range: range(arg, size, signed)? });
+            }
+            let count = field.size / size;
+            let index = u16::try_from(index).ok().filter(|index| *index < count);
+            match index.and_then(|index| field.offset.checked_add(index * size)) {
+                Some(offset) => integer(offset, size, signed),
+                None => unfit(&format!("has {count} elements, counted from 0")),
+            }
+        }
+        (_, Some(_)) => unfit("is not an array"),
+        (FieldKind::Text, None) if arg.operator.takes_text() => Ok(Bound::Text(field)),
+        (FieldKind::Text, None) => unfit("is text, so it takes ==, != or ~"),
+        (FieldKind::Array { element_size: 1, .. }, None) if wants_text => Ok(Bound::Text(field)),
+        (FieldKind::Array { .. }, None) => {
+            unfit(&format!("is an array; name an element, as in args.{}[0]", field.name))
+        }
+        // Newer kernels copy what some system calls' arguments point to, into a field of its own.
+        (FieldKind::Pointer, None) if wants_text => {
+            match field_named(event, &format!("__{}_val", field.name)) {
+                Some(copy) => Ok(Bound::Text(copy)),
+                None => unfit("is a pointer, and the kernel does not record what it points to"),
+            }
+        }
+        (FieldKind::Pointer, None) => integer(field.offset, field.size, false),
+        (FieldKind::Integer { signed }, None) => integer(field.offset, field.size, signed),
+    }
+}
+
+fn range(arg: &Arg, size: u16, signed: bool) -> Result<RangeInclusive<i128>, Lack> {
+    let no_patterns = || Lack::Fit("is a number, so it takes ==, !=, <, <=, > or >=".into());
+    let mut number = match &arg.number {
+        _ if arg.operator == Operator::Matches => return Err(no_patterns()),
+        Ok(number) => *number,
+        Err(cause) => return Err(Lack::Fit(format!("is a number, but {cause}"))),
+    };
+    // The same bits are equal, as in C: mmap's unsigned `fd` is -1, and a signed `dfd` is 0xffffff9c.
+    let own = domain(size, signed);
+    if arg.operator == Operator::Equal && domain(size, !signed).contains(&number) {
+        number = (number - own.start()).rem_euclid(own.end() - own.start() + 1) + own.start();
+    }
+    arg.operator.range(number).ok_or_else(no_patterns)
+}

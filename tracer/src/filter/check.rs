@@ -1,0 +1,72 @@
+//! Catching comparisons that no event can ever answer, which are nearly always slips.
+
+use super::bind::{self, Lack};
+use super::comparison::{Arg, Comparison, Question};
+use crate::event::mistake::{Mistake, did_you_mean, nearest, suggestion};
+use crate::model::Event;
+
+/// The most names that a message lists.
+const SHOWN: usize = 12;
+
+pub fn check<'a>(text: &'a str, comparison: &Comparison, events: &[Event]) -> Result<(), Mistake<'a>> {
+    if let Some(caution) = &comparison.caution {
+        log::warn!("{caution}");
+    }
+    let (field, value) = (&text[comparison.field.clone()], &text[comparison.value.clone()]);
+    match &comparison.question {
+        Question::Event(glob) if !events.iter().any(|event| bind::is_called(event, glob)) => {
+            Err(Mistake::at(value, unknown_event(value.trim_matches(['"', '\'']), events)))
+        }
+        Question::Arg(arg) => argument(arg, events).map_err(|message| Mistake::at(field, message)),
+        Question::Number { subject: tracer_common::filter::subject::DURATION, .. } => {
+            if !events.iter().any(|event| event.kind.is_interval()) {
+                log::warn!(
+                    "only waits (--off-cpu) and timed calls have a `duration`, and there are none here"
+                );
+            }
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn listing<'a>(names: impl Iterator<Item = &'a String>) -> String {
+    let mut shown = Vec::new();
+    for name in names {
+        if shown.contains(&name.as_str()) {
+            continue;
+        }
+        if shown.len() == SHOWN {
+            shown.push("...");
+            break;
+        }
+        shown.push(name);
+    }
+    shown.join(", ")
+}
+
+fn unknown_event(name: &str, events: &[Event]) -> String {
+    let names = || events.iter().map(|event| &event.name);
+    let near = names().find(|known| known.ends_with(name)).or_else(|| nearest(name, names()));
+    format!("no event here is called `{name}` (the events are {}){}", listing(names()), did_you_mean(near))
+}
+
+fn argument(arg: &Arg, events: &[Event]) -> Result<(), String> {
+    let mut unfit = None;
+    for event in events {
+        match bind::argument(arg, event) {
+            Ok(_) => return Ok(()),
+            Err(Lack::Fit(what)) => unfit = Some(format!("`args.{}` of {} {what}", arg.name, event.name)),
+            Err(Lack::Field) => {}
+        }
+    }
+    let names = || events.iter().flat_map(|event| &event.fields).map(|field| &field.name);
+    Err(unfit.unwrap_or_else(|| match listing(names()).as_str() {
+        "" => format!("no event here has the field `{}`: only tracepoints and waits have fields", arg.name),
+        all => format!(
+            "no event here has the field `{}` (there are {all}){}",
+            arg.name,
+            suggestion(&arg.name, names())
+        ),
+    }))
+}

@@ -1,0 +1,138 @@
+//! From an expression to the table of one event.
+
+use tracer_common::filter::{DROP, KEEP, Table, Test, subject};
+
+use super::Filter;
+use super::bind::{Bound, bind};
+use super::comparison::Question;
+use super::parse::Expr;
+use crate::model::Event;
+
+/// An expression without negations or constants.
+enum Node {
+    Test(Test),
+    /// With no operands, `all` is true and "any" is false.
+    Join {
+        all: bool,
+        operands: Vec<Node>,
+    },
+}
+
+impl Node {
+    fn constant(outcome: bool) -> Self {
+        Self::Join { all: outcome, operands: Vec::new() }
+    }
+
+    /// Cheap tests go first, and those that may be undecided last, so that others can settle the matter.
+    fn cost(&self) -> u8 {
+        match self {
+            Self::Test(test) => match test.subject {
+                subject::UNKNOWN | subject::STACK => 3,
+                subject::UID | subject::CGROUP | subject::ARG_TEXT | subject::ARG_DYNAMIC_TEXT => 2,
+                subject::COMM => 1,
+                _ => 0,
+            },
+            Self::Join { operands, .. } => operands.iter().map(Self::cost).max().unwrap_or(0),
+        }
+    }
+
+    fn len(&self) -> usize {
+        match self {
+            Self::Test(_) => 1,
+            Self::Join { operands, .. } => operands.iter().map(Self::len).sum(),
+        }
+    }
+
+    /// Writes the tests from index `at` on.
+    fn emit(&self, table: &mut Table, mut at: usize, on_pass: u8, on_fail: u8) {
+        match self {
+            Self::Test(test) => table.tests[at] = Test { on_pass, on_fail, ..*test },
+            Self::Join { all, operands } => {
+                for (index, operand) in operands.iter().enumerate() {
+                    let next = at + operand.len();
+                    match (index + 1 == operands.len(), all) {
+                        (true, _) => operand.emit(table, at, on_pass, on_fail),
+                        (false, true) => operand.emit(table, at, next as u8, on_fail),
+                        (false, false) => operand.emit(table, at, on_pass, next as u8),
+                    }
+                    at = next;
+                }
+            }
+        }
+    }
+}
+
+/// Turns a comparison that is neither constant nor a plain number into a test. It is given the comparison's
+/// number, and a test with the subject and with that number as its `pattern`.
+pub type Matching<'m> = dyn FnMut(usize, &Bound, Test) -> Test + 'm;
+
+/// The table, and how many tests it holds.
+pub fn compile(filter: &Filter, event: &Event, matching: &mut Matching) -> (Table, usize) {
+    let node = Compiler { filter, event, matching }.node(&filter.expr, false);
+    let mut table = Table::keep_all();
+    node.emit(&mut table, 0, KEEP, DROP);
+    table.entry = match node {
+        Node::Join { all, ref operands } if operands.is_empty() => {
+            if all {
+                KEEP
+            } else {
+                DROP
+            }
+        }
+        _ => 0,
+    };
+    (table, node.len())
+}
+
+struct Compiler<'a, 'm> {
+    filter: &'a Filter,
+    event: &'a Event,
+    matching: &'a mut Matching<'m>,
+}
+
+impl Compiler<'_, '_> {
+    fn node(&mut self, expr: &Expr, negated: bool) -> Node {
+        match expr {
+            Expr::Compare(number) => self.leaf(*number, negated),
+            Expr::Not(inner) => self.node(inner, !negated),
+            Expr::All(operands) => self.join(!negated, operands, negated),
+            Expr::Any(operands) => self.join(negated, operands, negated),
+        }
+    }
+
+    fn join(&mut self, all: bool, exprs: &[Expr], negated: bool) -> Node {
+        let mut operands = Vec::new();
+        for expr in exprs {
+            match self.node(expr, negated) {
+                Node::Join { all: inner, operands: more } if inner == all => operands.extend(more),
+                settled if settled.len() == 0 => return settled,
+                node => operands.push(node),
+            }
+        }
+        operands.sort_by_key(Node::cost);
+        if operands.len() == 1 { operands.remove(0) } else { Node::Join { all, operands } }
+    }
+
+    fn leaf(&mut self, number: usize, negated: bool) -> Node {
+        let comparison = &self.filter.comparisons[number];
+        let bound = bind(comparison, self.event);
+        let subject = match (&bound, &comparison.question) {
+            (Bound::Constant(outcome), _) => return Node::constant(*outcome != negated),
+            (Bound::Number(test), _) => {
+                return Node::Test(Test { negated: (negated != comparison.negated).into(), ..*test });
+            }
+            (_, Question::Comm(_)) => subject::COMM,
+            (_, Question::Cgroup(_)) => subject::CGROUP,
+            (_, Question::Stack(_)) => subject::STACK,
+            _ => subject::ARG_TEXT,
+        };
+        // An element may be absent, and then `!=` is false as well: its matcher applies that sign itself.
+        let own_negation = comparison.negated && !matches!(bound, Bound::Element { .. });
+        let negated = (negated != own_negation).into();
+        Node::Test((self.matching)(
+            number,
+            &bound,
+            Test { subject, negated, pattern: number as u8, ..Test::default() },
+        ))
+    }
+}

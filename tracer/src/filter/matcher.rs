@@ -1,0 +1,200 @@
+//! Running a filter on resolved samples. Names are matched once for each thread, function and stack, so a
+//! test on them costs one look-up.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use tracer_common::filter::{Facts, MAX_TESTS, Table, Test, Verdict, subject};
+
+use super::Filter;
+use super::bind::Bound;
+use super::comparison::{COMM_LENGTH, Comparison, Question};
+use super::compile::compile;
+use crate::model::{self, Event, Field, FrameId, Memo, Sample, StackId, SymbolId, Tables, ThreadId, Value};
+
+/// A bit for each comparison, by its number.
+type Outcomes = u32;
+
+const _: () = assert!(MAX_TESTS <= Outcomes::BITS as usize);
+
+/// Runs a filter on resolved samples. It is `Send`.
+pub struct Matcher {
+    /// One for each event.
+    programs: Vec<Program>,
+    names: Names,
+}
+
+struct Program {
+    table: Table,
+    /// For a test on the payload, `Test::offset` is an index into these.
+    operands: Vec<Operand>,
+}
+
+struct Operand {
+    field: Field,
+    /// An element's index and the values that match; `None` for text.
+    element: Option<(usize, RangeInclusive<i128>)>,
+}
+
+impl Matcher {
+    pub(super) fn new(filter: &Filter, events: &[Event]) -> Self {
+        let program = |event| {
+            let mut operands = Vec::new();
+            let (table, _) = compile(filter, event, &mut |_, bound, test| {
+                let (field, element) = match bound {
+                    Bound::Text(field) => (field, None),
+                    Bound::Element { field, index, range } => (field, Some((*index, range.clone()))),
+                    _ => return test,
+                };
+                operands.push(Operand { field: Field::clone(field), element });
+                Test { offset: operands.len() as u16 - 1, ..test }
+            });
+            Program { table, operands }
+        };
+        let names = Names { comparisons: filter.comparisons.clone(), ..Names::default() };
+        Self { programs: events.iter().map(program).collect(), names }
+    }
+
+    /// The verdict while the sample's stack is not known yet.
+    pub fn verdict_without_stack(&mut self, tables: &Tables, sample: &Sample, payload: &[u8]) -> Verdict {
+        self.run(tables, sample, payload, None)
+    }
+
+    pub fn verdict(&mut self, tables: &Tables, sample: &Sample, payload: &[u8]) -> Verdict {
+        self.run(tables, sample, payload, Some(sample.stack))
+    }
+
+    fn run(&mut self, tables: &Tables, sample: &Sample, payload: &[u8], stack: Option<StackId>) -> Verdict {
+        let Some(Program { table, operands }) = self.programs.get(sample.event.index()) else {
+            return Verdict::Undecided;
+        };
+        table.evaluate(
+            MAX_TESTS,
+            &mut SampleFacts { tables, sample, payload, stack, operands, names: &mut self.names },
+        )
+    }
+}
+
+struct SampleFacts<'a> {
+    tables: &'a Tables,
+    sample: &'a Sample,
+    payload: &'a [u8],
+    stack: Option<StackId>,
+    operands: &'a [Operand],
+    names: &'a mut Names,
+}
+
+impl Facts for SampleFacts<'_> {
+    #[inline]
+    fn number(&mut self, subject: u8) -> Option<u64> {
+        let thread = || &self.tables[self.sample.thread];
+        match subject {
+            subject::PID => Some(thread().pid.0.into()),
+            subject::TID => Some(thread().tid.0.into()),
+            subject::UID => thread().uid.map(u64::from),
+            subject::CPU => Some(self.sample.cpu.0.into()),
+            subject::CONTEXT => Some(self.sample.context as u64),
+            subject::DURATION => Some(self.sample.period),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn integer(&mut self, offset: u16, size: u16) -> Option<u64> {
+        self.payload.get(offset.into()..)?.get(..size.into()).map(model::unsigned)
+    }
+
+    #[inline]
+    fn matches(&mut self, test: &Test) -> Option<bool> {
+        let thread = self.sample.thread;
+        let outcomes = match test.subject {
+            subject::COMM if self.tables[thread].comm.is_empty() => return None,
+            subject::CGROUP if self.tables[thread].cgroup.is_none() => return None,
+            subject::COMM | subject::CGROUP => self.names.of_thread(self.tables, thread),
+            subject::STACK => self.names.of_stack(self.tables, self.stack?),
+            _ => {
+                let comparison = &self.names.comparisons[usize::from(test.pattern)];
+                return self.operands[usize::from(test.offset)].matches(comparison, self.payload);
+            }
+        };
+        Some(outcomes >> test.pattern & 1 != 0)
+    }
+}
+
+impl Operand {
+    fn matches(&self, comparison: &Comparison, payload: &[u8]) -> Option<bool> {
+        let Question::Arg(arg) = &comparison.question else { return None };
+        let Some((index, range)) = &self.element else {
+            return Some(arg.text.matches(self.field.bytes(payload)?));
+        };
+        let Value::Array(array) = self.field.value(payload)? else { return None };
+        let number = match array.iter().nth(*index) {
+            Some(Value::Signed(number)) => number.into(),
+            Some(Value::Unsigned(number)) => number.into(),
+            _ => return Some(false),
+        };
+        Some(range.contains(&number) != comparison.negated)
+    }
+}
+
+/// The outcomes of the comparisons on names.
+#[derive(Default)]
+struct Names {
+    comparisons: Arc<[Comparison]>,
+    threads: Memo<ThreadId, Outcomes>,
+    symbols: Memo<SymbolId, Outcomes>,
+    stacks: Memo<StackId, Outcomes>,
+    /// The part of a stack that is new, kept here for its memory.
+    unseen: Vec<StackId>,
+}
+
+fn outcomes(comparisons: &[Comparison], holds: impl Fn(&Question) -> bool) -> Outcomes {
+    comparisons
+        .iter()
+        .rev()
+        .fold(0, |bits, comparison| bits << 1 | Outcomes::from(holds(&comparison.question)))
+}
+
+impl Names {
+    fn of_thread(&mut self, tables: &Tables, id: ThreadId) -> Outcomes {
+        *self.threads.get_or_insert_with(tables, id, || {
+            let thread = &tables[id];
+            let comm = thread.comm.as_bytes();
+            outcomes(&self.comparisons, |question| match question {
+                // /proc gives kernel threads longer names than the kernel's side of the filter sees.
+                Question::Comm(glob) => glob.matches(&comm[..comm.len().min(COMM_LENGTH)]),
+                Question::Cgroup(cgroup) => {
+                    thread.cgroup.as_ref().is_some_and(|path| cgroup.holds(path.as_bytes()))
+                }
+                _ => false,
+            })
+        })
+    }
+
+    fn of_frame(&mut self, tables: &Tables, frame: FrameId) -> Outcomes {
+        let Some(symbol) = tables[frame].symbol else { return 0 };
+        *self.symbols.get_or_insert_with(tables, symbol, || {
+            let name = tables.function(frame).unwrap_or_default();
+            outcomes(
+                &self.comparisons,
+                |question| matches!(question, Question::Stack(glob) if glob.matches(&*name)),
+            )
+        })
+    }
+
+    fn of_stack(&mut self, tables: &Tables, mut stack: StackId) -> Outcomes {
+        let mut bits = loop {
+            match *self.stacks.slot(tables, stack) {
+                Some(bits) => break bits,
+                None if stack == StackId::EMPTY => break 0,
+                None => self.unseen.push(stack),
+            }
+            stack = tables[stack].caller;
+        };
+        while let Some(stack) = self.unseen.pop() {
+            bits |= self.of_frame(tables, tables[stack].frame);
+            *self.stacks.slot(tables, stack) = Some(bits);
+        }
+        bits
+    }
+}
