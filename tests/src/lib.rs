@@ -63,7 +63,7 @@ pub use command::Cmd;
 pub use json::{Bytes, Counts, CpuCounts, EventCounts, Frame, Info, Sample, Start, Totals};
 pub use locate::{find_tool, python, repo, tool, tool_cache, tracer_bin, venv};
 pub use output::Output;
-pub use place::{GUEST_VARIABLE, Mode, cannot_run, in_guest, is_root};
+pub use place::{GUEST_VARIABLE, Mode, cannot_run, in_guest, is_root, may_record};
 pub use rustix::process::{Resource, Signal};
 pub use scratch::Scratch;
 pub use setting::Setting;

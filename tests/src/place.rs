@@ -1,7 +1,7 @@
 //! Where and in which mode a test runs, and what happens when it cannot.
 
 use std::io::Write;
-use std::{env, fmt, io, thread};
+use std::{env, fmt, fs, io, thread};
 
 /// The environment variable that a guest's init sets.
 pub const GUEST_VARIABLE: &str = "TRACER_GUEST";
@@ -36,6 +36,12 @@ pub fn in_guest() -> bool {
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
+}
+
+/// Whether this user may record its own processes.
+pub fn may_record() -> bool {
+    let paranoid = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
+    is_root() || paranoid.trim().parse().is_ok_and(|level: i32| level <= 2)
 }
 
 /// Says why the current test cannot run, and fails it where every test must. See [`require!`](crate::require).
@@ -75,7 +81,10 @@ macro_rules! tests {
                 $crate::require!($crate::is_root(), "BPF mode needs root");
                 super::super::$name($crate::Mode::Bpf)
             });
-            $crate::tests!(@test $place raw { super::super::$name($crate::Mode::Raw) });
+            $crate::tests!(@test $place raw {
+                $crate::require!($crate::may_record(), "kernel.perf_event_paranoid lets only root record");
+                super::super::$name($crate::Mode::Raw)
+            });
         }
     };
     (@test host $name:ident $body:block) => {

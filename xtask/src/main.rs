@@ -1,1 +1,73 @@
-fn main() {}
+//! Everything that a contributor runs: `cargo xtask COMMAND`. docs/testing.md describes it.
+
+mod dist;
+mod ebpf;
+mod install;
+mod lint;
+mod process;
+mod setup;
+mod steps;
+mod test;
+mod vm;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Builds, tests and packages tracer, fetching the tools for that when they are missing
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Install what the tests need, lint, and run every test
+    Test,
+    /// Install what the tests need
+    Setup,
+    /// Check formatting, lints and types, in every language
+    Lint(lint::Args),
+    /// Rebuild the BPF object that is embedded in tracer
+    BuildEbpf {
+        /// Change nothing, and fail if the object is stale
+        #[arg(long)]
+        check: bool,
+    },
+    /// Run end-to-end tests under QEMU, on Debian's kernels
+    Vm(vm::Args),
+    /// Make a tarball and a .deb in target/dist
+    Dist(Profile),
+    /// Check that the packages and `cargo install` each give a binary that records in BPF mode
+    CheckInstall(Profile),
+}
+
+/// Which build of tracer to package.
+#[derive(Clone, Copy, Default, clap::Args)]
+struct Profile {
+    /// Use the debug build, which is quicker to make
+    #[arg(long)]
+    debug: bool,
+}
+
+impl Profile {
+    fn name(self) -> &'static str {
+        if self.debug { "dev" } else { "release" }
+    }
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Test => test::run(),
+        Task::Setup => setup::for_tests(),
+        Task::Lint(args) => lint::run(&args),
+        Task::BuildEbpf { check: false } => ebpf::rebuild(),
+        Task::BuildEbpf { check: true } => ebpf::check(),
+        Task::Vm(args) => vm::run(&args),
+        Task::Dist(profile) => dist::run(profile).map(drop),
+        Task::CheckInstall(profile) => install::check(profile),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("xtask: error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Checks each way to install tracer, in a temporary folder outside the checkout.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use tracer_tests::{is_root, repo};
+
+use crate::process::{Run, cargo, command, say, target_dir};
+use crate::test::cargo_test;
+use crate::{Profile, dist, vm};
+
+pub fn check(profile: Profile) -> Result<()> {
+    let packages = dist::run(profile)?;
+
+    let prefix = tempfile::tempdir()?;
+    let mut unpack = command("tar");
+    unpack
+        .args(["--extract", "--strip-components=1", "--file"])
+        .arg(packages.tarball)
+        .current_dir(&prefix)
+        .run()?;
+    check_package(prefix.path()).context("the tarball does not work")?;
+
+    let root = tempfile::tempdir()?;
+    command("dpkg-deb").arg("--extract").arg(packages.deb).arg(root.path()).run()?;
+    check_package(&root.path().join("usr")).context("the .deb does not work")?;
+
+    let prefix = tempfile::tempdir()?;
+    cargo_install(profile, prefix.path())?;
+    check_binary(prefix.path()).context("the binary from `cargo install` does not work")
+}
+
+fn cargo_install(profile: Profile, prefix: &Path) -> Result<()> {
+    let commit = command("git").args(["rev-parse", "HEAD"]).read()?;
+    say!("installing commit {commit}, without any uncommitted changes");
+    let mut install = cargo(["install", "--locked", "tracer", "--profile", profile.name(), "--rev", &commit]);
+    install.arg("--git").arg(format!("file://{}", repo().display())).arg("--root").arg(prefix);
+    // The dependencies that were built for the packages serve again.
+    install.arg("--target-dir").arg(target_dir()?).run()
+}
+
+fn check_package(prefix: &Path) -> Result<()> {
+    let manual = ["share/man/man1/tracer.1.gz", "share/man/man1/tracer-record.1.gz"];
+    for file in manual.into_iter().chain(dist::COMPLETIONS.map(|(_, file)| file)) {
+        ensure!(
+            fs::metadata(prefix.join(file)).is_ok_and(|file| file.len() > 100),
+            "{file} is missing or empty"
+        );
+    }
+    check_binary(prefix)
+}
+
+/// Runs tests/tests/install.rs on the binary. BPF needs root, which anyone is in a guest.
+fn check_binary(prefix: &Path) -> Result<()> {
+    let tracer = prefix.join("bin/tracer");
+    if is_root() {
+        cargo_test("tracer-tests").arg("--test=install").env("TRACER_BIN", tracer).run()
+    } else {
+        vm::test(vm::KERNELS[0], Some("install::everywhere::"), &tracer)
+    }
+}

@@ -1,0 +1,88 @@
+//! Formatting, lints and type checks, for every language in the checkout.
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use crate::ebpf;
+use crate::process::{Run, cargo, command, source_files, target_dir};
+use crate::setup::debian::{self, Package};
+use crate::setup::rust::Compiler;
+use crate::setup::{browser_tests, python};
+use crate::steps::Steps;
+
+#[derive(Default, clap::Args)]
+pub struct Args {
+    /// Run only these
+    #[arg(ignore_case = true)]
+    checks: Vec<Check>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Check {
+    /// Formatting of all Rust code
+    Rustfmt,
+    /// Clippy, on all userspace code and tests
+    Clippy,
+    /// Clippy, on the BPF programs
+    Bpf,
+    /// ruff and mypy
+    Python,
+    /// `npm run lint` in tests/browser
+    Browser,
+    /// `cargo check` for aarch64
+    Aarch64,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let mut steps = Steps::default();
+    add_steps(args, &mut steps);
+    steps.finish()
+}
+
+pub fn add_steps(args: &Args, steps: &mut Steps) {
+    for check in if args.checks.is_empty() { Check::value_variants() } else { &args.checks } {
+        steps.run(&format!("lint {check:?}").to_lowercase(), || match check {
+            Check::Rustfmt => cargo(["fmt", "--all", "--check"]).run(),
+            Check::Clippy => clippy(),
+            Check::Bpf => ebpf::cargo(&Compiler::find()?, "clippy")?.args(["--", "-Dwarnings"]).run(),
+            Check::Python => ruff_and_mypy(),
+            Check::Browser => npm_lint(),
+            Check::Aarch64 => aarch64(),
+        });
+    }
+}
+
+/// tracer goes apart from the rest, so that its dependencies have the features that a user's build gives them.
+fn clippy() -> Result<()> {
+    for packages in [&["-ptracer", "-ptracer-common"], &["-ptracer-tests", "-pxtask"]] {
+        cargo(["clippy", "--locked", "--all-targets"]).args(packages).args(["--", "-Dwarnings"]).run()?;
+    }
+    Ok(())
+}
+
+fn ruff_and_mypy() -> Result<()> {
+    let files = source_files(&["*.py"])?;
+    if files.is_empty() {
+        return Ok(());
+    }
+    let bin = python()?;
+    for verb in [&["check"][..], &["format", "--check"]] {
+        command(bin.join("ruff")).args(verb).args(["--no-cache", "--line-length=110"]).args(&files).run()?;
+    }
+    let mut mypy = command(bin.join("mypy"));
+    mypy.args(["--check-untyped-defs", "--cache-dir"]).arg(target_dir()?.join("mypy")).args(&files).run()
+}
+
+fn npm_lint() -> Result<()> {
+    browser_tests()?.map_or(Ok(()), |folder| command("npm").args(["run", "lint"]).current_dir(folder).run())
+}
+
+fn aarch64() -> Result<()> {
+    // Even a check runs zstd's build script, which compiles C.
+    debian::install(&[
+        Package::program("gcc-aarch64-linux-gnu", "aarch64-linux-gnu-gcc"),
+        Package::files("libc6-dev-arm64-cross"),
+    ])?;
+    let mut check = Compiler::find()?.cargo_for("check", "aarch64-unknown-linux-gnu", "std")?;
+    check.args(["--package=tracer", "--config=profile.dev.package.'*'.opt-level=0"]).run()
+}

@@ -1,0 +1,108 @@
+//! Installs what is missing, saying so: Debian packages on the system, and the rest in the tool cache.
+
+pub mod debian;
+pub mod rust;
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use tracer_tests::{repo, tool_cache, venv};
+
+use self::debian::Package;
+use crate::process::{Run, command, say};
+
+/// The compilers of the workloads.
+pub const COMPILERS: &[Package] = &[Package::program("gcc", "gcc"), Package::program("g++", "g++")];
+
+const PYTHON: &[Package] = &[Package::program("python3", "python3"), Package::files("python3-venv")];
+const NODE: &[Package] = &[Package::program("nodejs", "node"), Package::program("npm", "npm")];
+
+/// What the tests record, and the second implementations that they check against.
+const TEST_TOOLS: &[Package] = &[
+    Package::program("babeltrace2", "babeltrace2"),
+    Package::program("binutils", "objcopy"),
+    Package::program("chromium", "chromium"),
+    Package::program("golang-go", "go"),
+    Package::program("linux-perf", "perf"),
+    Package::program("lld", "ld.lld"),
+    Package::program("make", "make"),
+    Package::program("mold", "mold"),
+    Package::program("openssh-client", "ssh"),
+    Package::program("openssh-server", "sshd"),
+    Package::program("sudo", "sudo"),
+    Package::program("xz-utils", "xz"),
+];
+
+/// Installs all that `cargo test` needs.
+pub fn for_tests() -> Result<()> {
+    debian::install(&[COMPILERS, PYTHON, NODE, TEST_TOOLS].concat())?;
+    python()?;
+    browser_tests().map(drop)
+}
+
+/// The entry `name` of the tool cache. If it is missing, `make` creates it at the path that it is given, in a
+/// temporary folder that it may use too, so that an interrupted download leaves nothing.
+pub fn cached(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let entry = tool_cache().join(name);
+    if entry.exists() {
+        return Ok(entry);
+    }
+    let _lock = lock_cache()?;
+    if !entry.exists() {
+        say!("installing {}", entry.display());
+        let staging = tempfile::tempdir_in(tool_cache())?;
+        let unfinished = staging.path().join(name);
+        make(&unfinished).with_context(|| format!("cannot install {name}"))?;
+        fs::rename(unfinished, &entry)?;
+    }
+    Ok(entry)
+}
+
+/// Several checkouts share the cache.
+fn lock_cache() -> Result<File> {
+    let cache = tool_cache();
+    let folder = fs::create_dir_all(&cache).and_then(|()| File::open(&cache));
+    let folder = folder.with_context(|| format!("cannot make {}; set TRACER_TOOLS", cache.display()))?;
+    folder.lock()?;
+    Ok(folder)
+}
+
+/// Makes the virtualenv, and gives the folder of its programs.
+pub fn python() -> Result<PathBuf> {
+    let (list, venv) = (repo().join("tests/requirements.txt"), venv());
+    let _lock = lock_cache()?;
+    install_from(&list, &venv, || {
+        debian::install(PYTHON)?;
+        command("python3").args(["-m", "venv"]).arg(&venv).run()?;
+        let mut pip = command(venv.join("bin/pip"));
+        pip.args(["install", "--quiet", "--disable-pip-version-check", "--requirement"]).arg(&list).run()
+    })?;
+    Ok(venv.join("bin"))
+}
+
+/// Installs the npm packages of the browser tests, if there are any, and gives their folder.
+pub fn browser_tests() -> Result<Option<PathBuf>> {
+    let folder = repo().join("tests/browser");
+    if !folder.join("package.json").exists() {
+        return Ok(None);
+    }
+    install_from(&folder.join("package-lock.json"), &folder.join("node_modules"), || {
+        debian::install(NODE)?;
+        command("npm").args(["ci", "--no-audit", "--no-fund"]).current_dir(&folder).run()
+    })?;
+    Ok(Some(folder))
+}
+
+/// Calls `install`, unless `folder` was already filled from this same list of packages.
+fn install_from(list: &Path, folder: &Path, install: impl FnOnce() -> Result<()>) -> Result<()> {
+    let wanted = fs::read(list).with_context(|| format!("cannot read {}", list.display()))?;
+    let receipt = folder.join(".installed-from");
+    if fs::read(&receipt).ok().as_ref() != Some(&wanted) {
+        say!("installing the packages of {} in {}", list.display(), folder.display());
+        install()?;
+        fs::create_dir_all(folder)?;
+        fs::write(receipt, wanted)?;
+    }
+    Ok(())
+}

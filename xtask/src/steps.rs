@@ -1,0 +1,56 @@
+//! Runs a series of checks to its end, so that one run shows every failure.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use crate::process::say;
+
+#[derive(Default)]
+pub struct Steps {
+    done: Vec<Step>,
+}
+
+struct Step {
+    name: String,
+    passed: bool,
+    took: Duration,
+}
+
+impl Steps {
+    pub fn run(&mut self, name: &str, step: impl FnOnce() -> Result<()>) {
+        say!("== {name}");
+        let start = Instant::now();
+        let passed = step().inspect_err(|error| say!("error: {error:#}")).is_ok();
+        self.done.push(Step { name: name.to_owned(), passed, took: start.elapsed() });
+    }
+
+    /// Lists the steps, and fails if any did.
+    pub fn finish(self) -> Result<()> {
+        for step in &self.done {
+            say!(
+                "{:6} {:4} s  {}",
+                if step.passed { "ok" } else { "FAILED" },
+                step.took.as_secs(),
+                step.name
+            );
+        }
+        let failed: Vec<_> =
+            self.done.iter().filter(|step| !step.passed).map(|step| step.name.as_str()).collect();
+        ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_outlasts_later_successes() {
+        let mut steps = Steps::default();
+        steps.run("first", || anyhow::bail!("no"));
+        steps.run("second", || Ok(()));
+        assert_eq!(steps.finish().unwrap_err().to_string(), "failed: first");
+    }
+}

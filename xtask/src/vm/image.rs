@@ -1,0 +1,96 @@
+//! Builds a guest's only file system, an initramfs: busybox, tracer, tests, workloads and their libraries.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+use tracer_tests::{find_tool, guest_workloads, repo};
+
+use crate::process::{Run, command, source_files};
+
+/// The guest's files mirror a checkout, so that the harness finds them as it does on the host.
+const PROFILE: &str = "/checkout/target/debug";
+/// The guest's folder of test programs.
+pub const TESTS: &str = "/checkout/target/debug/deps";
+
+pub struct Image {
+    folder: TempDir,
+}
+
+impl Image {
+    /// An image whose guest runs the shell script `job`.
+    pub fn build(tracer: &Path, tests: &[(String, PathBuf)], job: &str) -> Result<Self> {
+        let image = Self { folder: TempDir::with_prefix("tracer-guest-")? };
+        fs::write(image.place("/job")?, job)?;
+        let init = image.place("/init")?;
+        fs::write(&init, include_str!("init.sh"))?;
+        fs::set_permissions(init, fs::Permissions::from_mode(0o755))?;
+
+        image.add_program(&find_tool("busybox").context("busybox is missing")?, "/bin/busybox")?;
+        image.add_program(tracer, Path::new(PROFILE).join("tracer"))?;
+        for (topic, program) in tests {
+            image.add_program(program, Path::new(TESTS).join(topic))?;
+        }
+        image.add_workloads()?;
+
+        let mut pack = command("sh");
+        pack.args(["-c", "find . | cpio --create --quiet --format=newc --owner=0:0"]);
+        pack.current_dir(image.root()).stdout(File::create(image.archive())?).run()?;
+        Ok(image)
+    }
+
+    pub fn archive(&self) -> PathBuf {
+        self.folder.path().join("initramfs.cpio")
+    }
+
+    fn root(&self) -> PathBuf {
+        self.folder.path().join("root")
+    }
+
+    /// The sources go along, because a build of a workload is found by a digest of them.
+    fn add_workloads(&self) -> Result<()> {
+        for source in source_files(&["tests/workloads"])? {
+            self.add_file(&repo().join(&source), Path::new("/checkout").join(&source))?;
+        }
+        for program in guest_workloads() {
+            let profile = program.ancestors().nth(3).context("a workload is in PROFILE/workloads/DIGEST")?;
+            let inside = Path::new(PROFILE).join(program.strip_prefix(profile)?);
+            self.add_program(&program, &inside)?;
+            // The first build of each name, the one with the usual flags, goes on the PATH.
+            let link = self.place(Path::new("/workloads").join(program.file_name().unwrap_or_default()))?;
+            if !link.is_symlink() {
+                symlink(inside, link)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_program(&self, program: &Path, inside: impl AsRef<Path>) -> Result<()> {
+        self.add_file(program, inside)?;
+        // ldd fails on a static program, which needs no libraries.
+        let libraries = command("ldd").arg(program).output().context("cannot run ldd")?.stdout;
+        for library in
+            String::from_utf8_lossy(&libraries).split_whitespace().filter(|word| word.starts_with('/'))
+        {
+            self.add_file(Path::new(library), library)?;
+        }
+        Ok(())
+    }
+
+    fn add_file(&self, file: &Path, inside: impl AsRef<Path>) -> Result<()> {
+        let copy = self.place(inside)?;
+        if !copy.exists() {
+            fs::copy(file, copy).with_context(|| format!("cannot copy {}", file.display()))?;
+        }
+        Ok(())
+    }
+
+    /// Where a path of the guest is on the host. Its folder is made.
+    fn place(&self, inside: impl AsRef<Path>) -> Result<PathBuf> {
+        let path = self.root().join(inside.as_ref().strip_prefix("/")?);
+        fs::create_dir_all(path.parent().context("a file is in a folder")?)?;
+        Ok(path)
+    }
+}

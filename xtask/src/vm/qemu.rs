@@ -1,0 +1,113 @@
+//! Boots a guest and judges it by its console.
+
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use tracer_tests::GUEST_VARIABLE;
+
+use crate::process::command;
+
+/// A test gives up on a command well before this, so only a hung guest is silent for so long.
+const SILENCE_LIMIT: Duration = Duration::from_secs(7 * 60);
+const TOTAL_LIMIT: Duration = Duration::from_secs(30 * 60);
+
+/// An oops panics, and a panic ends QEMU. The timer check and the watchdogs misfire on a busy host.
+const KERNEL_OPTIONS: &str = "console=ttyS0 quiet oops=panic panic=-1 no_timer_check nowatchdog tsc=reliable \
+                              rcupdate.rcu_cpu_stall_suppress=1 mitigations=off cryptomgr.notests";
+
+/// Runs a guest to its end, showing its console, and gives the number of tests that passed.
+pub fn run(label: &str, kernel: &Path, initramfs: &Path) -> Result<usize> {
+    let mut qemu = machine(kernel, initramfs).spawn().context("cannot run QEMU")?;
+    let console = BufReader::new(qemu.stdout.take().context("QEMU has no console")?);
+    let (sender, lines) = mpsc::channel();
+    thread::spawn(move || console.split(b'\n').map_while(Result::ok).try_for_each(|line| sender.send(line)));
+
+    let mut verdict = Verdict::default();
+    let mut show = |line: Vec<u8>| {
+        let line = String::from_utf8_lossy(&line);
+        println!("[{label}] {}", line.trim_end());
+        verdict.observe(line.trim_end());
+    };
+    let deadline = Instant::now() + TOTAL_LIMIT;
+    let hung = loop {
+        match lines.recv_timeout(SILENCE_LIMIT) {
+            Ok(line) if Instant::now() < deadline => show(line),
+            end => break end != Err(RecvTimeoutError::Disconnected),
+        }
+    };
+    qemu.kill()?;
+    qemu.wait()?;
+    // The last, unfinished line names the test that hung.
+    lines.iter().for_each(show);
+    ensure!(!hung, "the guest hung: it may be silent for {SILENCE_LIMIT:?} and run for {TOTAL_LIMIT:?}");
+    verdict.passed()
+}
+
+/// Eight emulated CPUs on two NUMA nodes, with no network and no disk.
+fn machine(kernel: &Path, initramfs: &Path) -> Command {
+    let mut qemu = command("qemu-system-x86_64");
+    qemu.args(["-accel", "tcg", "-smp", "8,sockets=2", "-m", "2G"]);
+    for (node, cpus) in ["0-3", "4-7"].into_iter().enumerate() {
+        qemu.arg("-object").arg(format!("memory-backend-ram,id=ram{node},size=1G"));
+        qemu.arg("-numa").arg(format!("node,nodeid={node},cpus={cpus},memdev=ram{node}"));
+    }
+    qemu.args(["-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"]);
+    qemu.arg("-kernel").arg(kernel).arg("-initrd").arg(initramfs);
+    // The kernel passes a setting that it does not know to init, as an environment variable.
+    qemu.arg("-append").arg(format!("{KERNEL_OPTIONS} {GUEST_VARIABLE}=1"));
+    qemu.stdin(Stdio::null()).stdout(Stdio::piped());
+    qemu
+}
+
+/// What the console has said so far.
+#[derive(Default)]
+struct Verdict {
+    status: Option<String>,
+    passed: usize,
+    panicked: bool,
+}
+
+impl Verdict {
+    fn observe(&mut self, line: &str) {
+        self.panicked |= line.contains("Kernel panic - not syncing");
+        if let Some(status) = line.strip_prefix("the job ended with status ") {
+            self.status = Some(status.to_owned());
+        } else if let Some(counts) = line.strip_prefix("test result: ok. ") {
+            self.passed += counts.split(' ').next().and_then(|count| count.parse().ok()).unwrap_or(0);
+        }
+    }
+
+    fn passed(self) -> Result<usize> {
+        ensure!(!self.panicked, "the guest's kernel panicked");
+        match self.status.as_deref() {
+            Some("0") => Ok(self.passed),
+            Some(status) => bail!("the guest's job failed with status {status}"),
+            None => bail!("the guest stopped before its job ended"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Verdict;
+
+    fn judge(console: &[&str]) -> Option<usize> {
+        let mut verdict = Verdict::default();
+        console.iter().for_each(|line| verdict.observe(line));
+        verdict.passed().ok()
+    }
+
+    #[test]
+    fn only_a_job_that_ends_well_passes() {
+        let (result, end) = ("test result: ok. 3 passed; 0 failed", "the job ended with status 0");
+        assert_eq!(judge(&[result, result, end]), Some(6));
+        assert_eq!(judge(&[result]), None);
+        assert_eq!(judge(&[result, "the job ended with status 1"]), None);
+        assert_eq!(judge(&[result, end, "[ 9.1] Kernel panic - not syncing: Fatal exception"]), None);
+    }
+}
