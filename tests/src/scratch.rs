@@ -1,6 +1,7 @@
 //! A folder for one test, and the commands that run in it.
 
 use std::ffi::OsStr;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::{fs, thread};
@@ -49,7 +50,8 @@ impl Scratch {
     #[track_caller]
     pub fn install(&self, program: impl AsRef<OsStr>, name: &str) -> PathBuf {
         // Copied by this process, it would be open for writing in other tests' forks, and so fail with ETXTBSY.
-        Cmd::new("install").args(["-m", "755"]).arg(program).arg(self.path(name)).ok();
+        Cmd::new("cp").arg(program).arg(self.path(name)).ok();
+        fs::set_permissions(self.path(name), fs::Permissions::from_mode(0o755)).expect("the copy is ours");
         self.path(name)
     }
 
