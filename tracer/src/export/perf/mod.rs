@@ -1,8 +1,189 @@
-//! A perf.data file.
+//! A perf.data file, in the file layout and uncompressed, as perf 6.1 and later read it.
+//!
+//! A recording keeps positions in binaries, where perf replays the history of each address space. So ahead of
+//! each sample `processes` and `kernel` tell perf whatever it does not yet know of that sample's code.
 
-use crate::model::Source;
+mod events;
+mod header;
+mod kernel;
+mod output;
+mod processes;
+mod tracing;
+
+use std::fs::File;
+use std::io;
+
+use perf_event_open_sys::bindings as abi;
+
+use self::events::Exported;
+use self::kernel::Kernel;
+use self::output::{Body, Origin, Output};
+use self::processes::Processes;
+use crate::model::{
+    Batch, Context, Count, Counter, Cpu, EventId, ModuleKind, Record, Sample, Source, Tables, Task,
+    TaskChange, Timestamp,
+};
+
+const USER: u16 = abi::PERF_RECORD_MISC_USER as u16;
+const KERNEL: u16 = abi::PERF_RECORD_MISC_KERNEL as u16;
+/// The bytes of a record that a sample's payload and call chain can share.
+const SAMPLE_ROOM: usize = u16::MAX as usize - 127;
+/// perf has a record for each time that an event was throttled.
+const MAX_THROTTLES: u64 = 1 << 16;
 
 /// `out` is a new, empty, seekable file.
-pub fn write(_source: &mut dyn Source, _out: &mut std::fs::File) -> anyhow::Result<()> {
-    anyhow::bail!("the perf.data export is not built yet")
+pub fn write(source: &mut dyn Source, out: &mut File) -> anyhow::Result<()> {
+    let description = source.description().clone();
+    let events = events::plan(&description.events);
+    anyhow::ensure!(!events.is_empty(), "the recording has no events, and a perf.data needs one");
+    let mut output = Output::new(out);
+    let data_start = header::begin(&mut output, &events)?;
+    let mut writer = Writer {
+        kernel: Kernel::begin(&description.hosts, &mut output)?,
+        output,
+        lost: vec![0; events.len()],
+        events,
+        processes: Processes::default(),
+        chain: Vec::new(),
+        body: Body::default(),
+        facts: header::Facts::default(),
+    };
+    while let Some(batch) = source.next_batch()? {
+        writer.batch(batch)?;
+    }
+    writer.total_losses()?;
+    let Writer { mut output, events, kernel, processes, facts, .. } = writer;
+    kernel.finish(&mut output)?;
+    Ok(header::finish(output, data_start, &description, &events, &facts, &processes.into_build_ids())?)
+}
+
+struct Writer<'a> {
+    output: Output<'a>,
+    events: Vec<Exported>,
+    processes: Processes,
+    kernel: Kernel,
+    /// Samples, for each event.
+    lost: Vec<u64>,
+    facts: header::Facts,
+    chain: Vec<u64>,
+    body: Body,
+}
+
+impl Writer<'_> {
+    fn batch(&mut self, batch: &Batch) -> io::Result<()> {
+        for record in &batch.records {
+            match record {
+                Record::Sample(sample) => self.sample(batch, sample)?,
+                Record::Task(task) => self.task(&batch.tables, task)?,
+                Record::Count(count) => self.count(count)?,
+                Record::Mark(_) => {}
+            }
+        }
+        self.output.end_round()
+    }
+
+    fn sample(&mut self, batch: &Batch, sample: &Sample) -> io::Result<()> {
+        let (tables, event) = (&batch.tables, &self.events[sample.event.index()]);
+        let thread = &tables[sample.thread];
+        let origin = Origin::of(thread, sample.time, sample.cpu);
+        self.output.keep_order(sample.time)?;
+        self.facts.add_sample(sample);
+        let mut process = self.processes.introduce(thread, origin, &mut self.output)?;
+
+        let payload = batch.payload(sample);
+        let payload = &payload[..payload.len().min(SAMPLE_ROOM / 2)];
+        let depth = if event.has_chain() { (SAMPLE_ROOM - event.raw_len(payload)) / 8 } else { 2 };
+        self.chain.clear();
+        let mut context = None;
+        for frame in tables.walk(sample.stack).filter(|&frame| !tables[frame].inlined) {
+            let in_kernel = match tables[frame].module {
+                Some(module) => tables[module].kind == ModuleKind::Kernel,
+                None => context != Some(abi::PERF_CONTEXT_USER) && tables[frame].position >> 63 == 1,
+            };
+            let marker = if in_kernel { abi::PERF_CONTEXT_KERNEL } else { abi::PERF_CONTEXT_USER };
+            if context.replace(marker) != Some(marker) {
+                self.chain.push(marker);
+            }
+            self.chain.push(match in_kernel {
+                true => self.kernel.place(tables, frame, thread.host, origin, &mut self.output)?,
+                false => process.place(tables, thread.space, frame, origin, &mut self.output)?,
+            });
+            if self.chain.len() >= depth {
+                break;
+            }
+        }
+
+        let (mode, ip) = match self.chain[..] {
+            [abi::PERF_CONTEXT_KERNEL, ip, ..] => (KERNEL, ip),
+            [_, ip, ..] => (USER, ip),
+            _ => (if sample.context == Context::User { USER } else { KERNEL }, 0),
+        };
+        let body = self.body.clear().u64(events::id(sample.event)).u64(ip);
+        origin.write(body).u64(sample.period);
+        if event.has_chain() {
+            body.u64(self.chain.len() as u64).words(&self.chain);
+        }
+        event.write_raw(body, payload, thread.tid);
+        self.output.record(abi::PERF_RECORD_SAMPLE, mode, body)
+    }
+
+    fn task(&mut self, tables: &Tables, task: &Task) -> io::Result<()> {
+        let thread = &tables[task.thread];
+        let origin = Origin::of(thread, task.time, task.cpu);
+        let output = &mut self.output;
+        output.keep_order(task.time)?;
+        self.facts.add_cpu(task.cpu);
+        let switch = match task.change {
+            TaskChange::Fork { parent_pid, parent_tid } => {
+                return self.processes.fork(thread, (parent_pid, parent_tid), origin, output);
+            }
+            TaskChange::Exec => return self.processes.exec(thread, origin, output),
+            TaskChange::Exit => return self.processes.exit(thread, origin, output),
+            TaskChange::Rename => return self.processes.introduce(thread, origin, output).map(drop),
+            TaskChange::SwitchIn => 0,
+            TaskChange::SwitchOut { preempted: false } => abi::PERF_RECORD_MISC_SWITCH_OUT,
+            TaskChange::SwitchOut { preempted: true } => {
+                abi::PERF_RECORD_MISC_SWITCH_OUT | abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT
+            }
+        };
+        self.processes.introduce(thread, origin, output)?;
+        output.side_band(abi::PERF_RECORD_SWITCH, switch as u16, self.body.clear(), origin)
+    }
+
+    fn count(&mut self, count: &Count) -> io::Result<()> {
+        let event = count.event.filter(|event| event.index() < self.events.len()).unwrap_or(EventId(0));
+        // A count's time is when it was noticed, and may be behind that of the samples around it.
+        let time = count.time.max(self.output.latest());
+        let origin = Origin { time, cpu: count.cpu.unwrap_or(Cpu(0)), event, ..Origin::default() };
+        let id = events::id(event);
+        match count.counter {
+            Counter::Lost | Counter::LostSideband if count.amount > 0 => {
+                if count.counter == Counter::Lost {
+                    self.lost[event.index()] = self.lost[event.index()].saturating_add(count.amount);
+                }
+                self.facts.add_cpu(origin.cpu);
+                self.output.side_band(
+                    abi::PERF_RECORD_LOST,
+                    0,
+                    self.body.clear().u64(id).u64(count.amount),
+                    origin,
+                )
+            }
+            Counter::Throttled => (0..count.amount.min(MAX_THROTTLES)).try_for_each(|_| {
+                let body = self.body.clear().u64(time.0).u64(id).u64(id);
+                self.output.side_band(abi::PERF_RECORD_THROTTLE, 0, body, origin)
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    /// Ends the data as perf does. These totals are what `perf report` shows as lost samples.
+    fn total_losses(&mut self) -> io::Result<()> {
+        for (index, &lost) in self.lost.iter().enumerate().filter(|(_, lost)| **lost > 0) {
+            let origin = Origin { time: Timestamp(0), event: EventId(index as u16), ..Origin::default() };
+            self.output.side_band(abi::PERF_RECORD_LOST_SAMPLES, 0, self.body.clear().u64(lost), origin)?;
+        }
+        // A data section of size 0 is the mark of an unfinished file.
+        self.output.force_round()
+    }
 }

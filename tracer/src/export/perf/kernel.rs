@@ -1,0 +1,148 @@
+//! Tells perf of kernel code.
+//!
+//! perf has one kernel to a file, which it names from its own kallsyms if the build id matches. The first host's
+//! is that one. All other functions (of modules, BPF programs, other hosts' kernels) go into the file one by
+//! one, each as a `KSYMBOL` record with its name, since perf could not check those against a build id.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use perf_event_open_sys::bindings as abi;
+
+use super::KERNEL;
+use super::output::{Body, Origin, Output, RECORD_HEADER};
+use crate::model::{FrameId, Host, HostId, Name, Tables};
+
+pub const NAME: &str = "[kernel.kallsyms]";
+const SYMBOL_LIMIT: usize = 256;
+/// Each further host's kernel code is moved down by this much, to keep it apart from that of the others.
+const HOST_DISTANCE: u64 = 1 << 40;
+const MAX_FUNCTION_SIZE: u64 = 1 << 24;
+
+/// Code whose end a recording does not state. The length in its record is patched to cover what was sampled.
+struct Extent {
+    len: u64,
+    len_position: u64,
+}
+
+struct Function {
+    name: Name,
+    extent: Extent,
+}
+
+pub struct Kernel {
+    /// The address of `_text`, and the image that starts there.
+    image: Option<(u64, Extent)>,
+    /// For each host that runs that image, its own `_text`.
+    texts: Vec<Option<u64>>,
+    /// By start. They do not overlap.
+    functions: BTreeMap<u64, Function>,
+}
+
+impl Kernel {
+    pub fn begin(hosts: &[Host], output: &mut Output) -> io::Result<Self> {
+        let id = hosts.first().map(|host| &host.kernel_build_id).filter(|id| !id.is_empty());
+        let text = |host: &Host| Some(host.kernel_text?.0).filter(|_| Some(&host.kernel_build_id) == id);
+        let texts: Vec<_> = hosts.iter().map(text).collect();
+        let mut image = None;
+        if let Some(&Some(text)) = texts.first() {
+            let len_position = output.position() + RECORD_HEADER as u64 + 16;
+            let mut body = Body::default();
+            body.u32(u32::MAX)
+                .u32(0)
+                .u64(text)
+                .u64(0)
+                .u64(text)
+                .name(format!("{NAME}_text").as_bytes(), SYMBOL_LIMIT);
+            output.side_band(abi::PERF_RECORD_MMAP, KERNEL, &mut body, Origin::default())?;
+            image = Some((text, Extent { len: 1, len_position }));
+        }
+        Ok(Self { image, texts, functions: BTreeMap::new() })
+    }
+
+    /// The address at which perf finds the frame's function, or else none.
+    pub fn place(
+        &mut self,
+        tables: &Tables,
+        frame: FrameId,
+        host: HostId,
+        origin: Origin,
+        output: &mut Output,
+    ) -> io::Result<u64> {
+        let frame = &tables[frame];
+        let in_image = frame.module.is_some_and(|module| tables[module].path.as_bytes() == NAME.as_bytes());
+        if in_image
+            && let (Some((text, image)), Some(Some(own_text))) =
+                (&mut self.image, self.texts.get(usize::from(host.0)))
+            && let Some(offset) = frame.position.checked_sub(*own_text)
+        {
+            // Code that nothing names, such as a module's in a foreign perf.data, is far beyond the image.
+            if frame.symbol.is_some() || offset < 1 << 28 {
+                image.len = image.len.max(offset.saturating_add(1));
+            }
+            return Ok(text.wrapping_add(offset));
+        }
+
+        let shift = u64::from(host.0) * HOST_DISTANCE;
+        let address = frame.position.wrapping_sub(shift);
+        let symbol = frame.symbol.map(|symbol| &tables[symbol]).filter(|symbol| !symbol.name.is_empty());
+        let Some(symbol) = symbol else {
+            return self.clear(address, address.saturating_add(1), origin, output).map(|()| address);
+        };
+        let start = symbol.start.wrapping_sub(shift);
+        let Some(offset) = address.checked_sub(start).filter(|&offset| offset < MAX_FUNCTION_SIZE) else {
+            return Ok(address);
+        };
+        let (len, end) = (offset + 1, address.saturating_add(1));
+        let alone = self.functions.range(..end).next_back().is_some_and(|(last, _)| *last == start);
+        match self.functions.get_mut(&start).filter(|function| alone && function.name == symbol.name) {
+            Some(function) => function.extent.len = function.extent.len.max(len),
+            None => {
+                self.clear(start, end, origin, output)?;
+                let extent = Extent { len, len_position: output.position() + RECORD_HEADER as u64 + 8 };
+                symbol_record(start, len, &symbol.name, 0, origin, output)?;
+                self.functions.insert(start, Function { name: symbol.name.clone(), extent });
+            }
+        }
+        Ok(address)
+    }
+
+    /// Unloads the functions between two addresses, where there is other code now.
+    fn clear(&mut self, start: u64, end: u64, origin: Origin, output: &mut Output) -> io::Result<()> {
+        while let Some((&old_start, old)) = self.functions.range(..end).next_back()
+            && old_start.saturating_add(old.extent.len) > start
+        {
+            let flags = abi::PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER as u16;
+            symbol_record(old_start, old.extent.len, &old.name, flags, origin, output)?;
+            old.patch(output)?;
+            self.functions.remove(&old_start);
+        }
+        Ok(())
+    }
+
+    pub fn finish(self, output: &mut Output) -> io::Result<()> {
+        if let Some((_, image)) = &self.image {
+            output.patch(image.len_position, &image.len.to_le_bytes())?;
+        }
+        self.functions.values().try_for_each(|function| function.patch(output))
+    }
+}
+
+impl Function {
+    fn patch(&self, output: &mut Output) -> io::Result<()> {
+        output.patch(self.extent.len_position, &(self.extent.len as u32).to_le_bytes())
+    }
+}
+
+fn symbol_record(
+    start: u64,
+    len: u64,
+    name: &Name,
+    flags: u16,
+    origin: Origin,
+    output: &mut Output,
+) -> io::Result<()> {
+    let mut body = Body::default();
+    body.u64(start).u32(len as u32).u16(abi::PERF_RECORD_KSYMBOL_TYPE_BPF as u16).u16(flags);
+    output.side_band(abi::PERF_RECORD_KSYMBOL, 0, body.name(name.as_bytes(), SYMBOL_LIMIT), origin)
+}

@@ -1,0 +1,197 @@
+//! Finds the build id of each mapped file and of the kernel, without which nothing is named.
+//!
+//! perf leaves build ids out with `-z`, `-B` and `-o -`, and in its table it skips a library that is only ever a
+//! caller. When the recording is of this machine, a file that has the recorded inode and has not changed since
+//! is the very file that ran, so its build id is the missing one.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::time::{Duration, SystemTime};
+
+use object::Object;
+use object::read::{ReadCache, ReadRef};
+use rustc_hash::FxHashMap;
+use rustix::time::{ClockId, clock_gettime};
+
+use super::metadata::Metadata;
+use crate::model::{Batch, FileIdentity, Host, ModuleKind, Name, RawMapping, Timestamp};
+use crate::resolve::this_host;
+
+/// How far perf's clock may be behind the monotonic one.
+const CLOCK_SLACK: Duration = Duration::from_secs(1);
+const MAX_LOCAL_FILES: usize = 1 << 16;
+const NAMED_IN_NOTE: usize = 3;
+const CURE: &str = "`perf record --buildid-mmap` records them";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Machine {
+    Other,
+    /// The file does not say, as when perf was killed.
+    Unstated,
+    This,
+}
+
+struct LocalFile {
+    device: (u32, u32),
+    inode: u64,
+    changed: SystemTime,
+    build_id: Vec<u8>,
+}
+
+pub struct Identities {
+    machine: Machine,
+    /// When this machine's monotonic clock was 0.
+    booted: SystemTime,
+    /// When the perf.data was last written to.
+    written: SystemTime,
+    first: Timestamp,
+    local: FxHashMap<Vec<u8>, Option<LocalFile>>,
+    /// Known if the recording is of the running kernel.
+    vdso: Option<Vec<u8>>,
+    kernel_known: bool,
+    /// The code on stacks that has no build id, and how far the tables have been searched for it.
+    unidentified: BTreeSet<Name>,
+    searched: (u64, usize),
+}
+
+impl Identities {
+    /// Gives `host` its kernel's build id, if that is missing and the recording is from this boot.
+    pub fn new(host: &mut Host, written: Option<SystemTime>, first: Timestamp) -> Self {
+        let here = this_host();
+        let same_kernel =
+            (&host.kernel_release, &host.architecture) == (&here.kernel_release, &here.architecture);
+        let machine = match &host.name {
+            name if name.is_empty() => Machine::Unstated,
+            name if *name == here.name && host.architecture == here.architecture => Machine::This,
+            _ => Machine::Other,
+        };
+        let (now, uptime) = (SystemTime::now(), clock_gettime(ClockId::Monotonic));
+        let uptime = Duration::try_from(uptime).unwrap_or_default();
+        let booted = now - uptime;
+        let this_boot = machine == Machine::This
+            && same_kernel
+            && written.is_none_or(|written| written >= booted)
+            && (host.kernel_text.is_none()
+                || here.kernel_text.is_none()
+                || host.kernel_text == here.kernel_text);
+        if this_boot && host.kernel_text.is_some() && host.kernel_build_id.is_empty() {
+            host.kernel_build_id.clone_from(&here.kernel_build_id);
+        }
+        Self {
+            machine,
+            booted,
+            // A pipe is still being written.
+            written: written.unwrap_or(now + Duration::from_secs(u32::MAX.into())),
+            first,
+            local: FxHashMap::default(),
+            vdso: this_boot.then(own_vdso_build_id).flatten(),
+            kernel_known: !host.kernel_build_id.is_empty(),
+            unidentified: BTreeSet::new(),
+            searched: (0, 0),
+        }
+    }
+
+    /// The identity of a mapping that was made at `time`.
+    pub fn of<'a>(
+        &'a mut self,
+        mapping: &RawMapping<'a>,
+        time: Timestamp,
+        metadata: &'a Metadata,
+    ) -> FileIdentity<'a> {
+        if let FileIdentity::BuildId(_) = mapping.identity {
+            return mapping.identity;
+        }
+        // A 32-bit process has another vdso, which perf lists under another name.
+        if mapping.path == b"[vdso]" {
+            let id = match mapping.start.0 >> 32 {
+                0 => metadata.build_id(b"[vdso32]"),
+                _ => metadata.build_id(mapping.path).or(self.vdso.as_deref()),
+            };
+            return id.map_or(FileIdentity::Unknown, FileIdentity::BuildId);
+        }
+        let id = metadata.build_id(mapping.path).or_else(|| self.unchanged_since(mapping, time));
+        id.map_or(FileIdentity::Unknown, FileIdentity::BuildId)
+    }
+
+    fn unchanged_since(&mut self, mapping: &RawMapping, time: Timestamp) -> Option<&[u8]> {
+        let FileIdentity::Inode { major, minor, inode, .. } = mapping.identity else { return None };
+        if self.machine == Machine::Other || !mapping.path.starts_with(b"/") {
+            return None;
+        }
+        if self.local.len() == MAX_LOCAL_FILES {
+            self.local.clear();
+        }
+        let file =
+            self.local.entry(mapping.path.to_vec()).or_insert_with(|| examine(mapping.path)).as_ref()?;
+        // Two times that the mapping cannot be later than. The first is close if the recording is of this boot.
+        let by_clock = self.booted.checked_add(Duration::from_nanos(time.max(self.first).0) + CLOCK_SLACK);
+        let mapped =
+            by_clock.filter(|_| self.first.0 != 0).map_or(self.written, |mapped| mapped.min(self.written));
+        // On btrfs and overlayfs, stat and the kernel's records disagree about the device.
+        let same_device = self.machine == Machine::This || file.device == (major, minor);
+        (same_device && file.inode == inode && file.changed <= mapped).then_some(&file.build_id)
+    }
+
+    /// Looks among the frames that are new in `batch` for code without a build id.
+    pub fn observe(&mut self, batch: &Batch) {
+        let tables = &batch.tables;
+        let seen = if self.searched.0 == tables.epoch() { self.searched.1 } else { 0 };
+        self.searched = (tables.epoch(), tables.frames().len());
+        let unnamed = tables.frames()[seen..].iter().filter(|frame| frame.symbol.is_none());
+        for module in unnamed.filter_map(|frame| Some(&tables[frame.module?])) {
+            let name = match module.kind {
+                ModuleKind::File if module.build_id.is_empty() => module.name.clone(),
+                ModuleKind::Kernel if !self.kernel_known => "the kernel".into(),
+                _ => continue,
+            };
+            if self.unidentified.len() < MAX_LOCAL_FILES {
+                self.unidentified.insert(name);
+            }
+        }
+    }
+
+    pub fn notes(&self) -> Vec<String> {
+        let mut names: Vec<_> = self.unidentified.iter().take(NAMED_IN_NOTE).map(Name::to_string).collect();
+        match self.unidentified.len() {
+            0 => return Vec::new(),
+            count if count > NAMED_IN_NOTE => names.push(format!("{} more", count - NAMED_IN_NOTE)),
+            _ => {}
+        }
+        let names = names.join(", ");
+        vec![format!("The perf.data has no build id for {names}, so their functions are not named; {CURE}.")]
+    }
+}
+
+fn examine(path: &[u8]) -> Option<LocalFile> {
+    let path = OsStr::from_bytes(path);
+    // Merely opening a device or a FIFO can block, or do worse.
+    fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+    let file = File::open(path).ok()?;
+    let build_id = build_id(&ReadCache::new(&file))?;
+    let stat = file.metadata().ok()?;
+    let changed = Duration::new(stat.ctime().try_into().ok()?, stat.ctime_nsec().try_into().ok()?);
+    Some(LocalFile {
+        device: (rustix::fs::major(stat.dev()), rustix::fs::minor(stat.dev())),
+        inode: stat.ino(),
+        changed: SystemTime::UNIX_EPOCH.checked_add(changed)?,
+        build_id,
+    })
+}
+
+fn build_id<'a>(image: impl ReadRef<'a>) -> Option<Vec<u8>> {
+    Some(object::File::parse(image).ok()?.build_id().ok()??.to_vec())
+}
+
+fn own_vdso_build_id() -> Option<Vec<u8>> {
+    let maps = fs::read("/proc/self/maps").ok()?;
+    let maps = String::from_utf8_lossy(&maps);
+    let (start, end) =
+        maps.lines().find(|line| line.ends_with(" [vdso]"))?.split(' ').next()?.split_once('-')?;
+    let (start, end) = (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
+    let mut image = vec![0; (end - start) as usize];
+    File::open("/proc/self/mem").ok()?.read_exact_at(&mut image, start).ok()?;
+    build_id(image.as_slice())
+}

@@ -1,0 +1,221 @@
+//! Reads ahead: takes in what records say about the file, and queues the kernel's in time order.
+
+use std::io;
+use std::ops::Range;
+use std::time::Duration;
+
+use linux_perf_data::Feature;
+use linux_perf_data::linux_perf_event_reader::{CpuMode, SampleFormat};
+use perf_event_open_sys::bindings as abi;
+
+use super::cursor::Cursor;
+use super::losses::Losses;
+use super::metadata::{MAX_SECTION, Metadata};
+use super::queue::{self, Queue};
+use super::records::{CUT_SHORT, Header, Records, kind};
+use super::sample::DeferredChains;
+use super::translate;
+use crate::model::{Damage, Timestamp};
+
+/// How far from sorted one ring's records are taken to be, in a folder with a file for each ring.
+const RING_DISORDER: Duration = Duration::from_millis(10);
+/// The least that is read from such a folder between two releases.
+const FOLDER_STEP: usize = 1 << 20;
+/// perf gives its summaries of off-CPU time made-up times from here on, so that they sort last.
+const END_OF_TIME: u64 = !0 << 32;
+const MALFORMED: &str = "some records are malformed";
+
+struct Stream {
+    records: Records,
+    /// The time of its last record that had one.
+    reached: Timestamp,
+}
+
+#[derive(Default)]
+pub struct Reader {
+    pub metadata: Metadata,
+    pub queue: Queue,
+    pub losses: Losses,
+    pub deferred: DeferredChains,
+    pub damage: Vec<Damage>,
+    pub unknown_records: u64,
+    pub hardware_trace: bool,
+    /// Those that have not ended, the one that is being read last.
+    streams: Vec<Stream>,
+    is_folder: bool,
+    ended_bytes: u64,
+    /// The latest time so far, and as it was at the end of the previous round.
+    latest: Timestamp,
+    previous_round: Timestamp,
+}
+
+impl Reader {
+    pub fn new(metadata: Metadata, streams: Vec<Records>) -> Self {
+        let streams: Vec<_> =
+            streams.into_iter().rev().map(|records| Stream { records, reached: Timestamp(0) }).collect();
+        Self { metadata, is_folder: streams.len() > 1, streams, ..Self::default() }
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.ended_bytes + self.streams.iter().map(|stream| stream.records.position()).sum::<u64>()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.streams.is_empty()
+    }
+
+    /// Notes a flaw that ends the recording, once for each cause. When that is will be known only at the end.
+    pub fn note_damage(&mut self, cause: String, bytes: Range<u64>) {
+        let known = self.damage.iter_mut().find(|known| known.cause.starts_with(&cause));
+        match known {
+            Some(known) => known.bytes = known.bytes.start.min(bytes.start)..known.bytes.end.max(bytes.end),
+            None => self.damage.push(Damage { cause, bytes, from: Timestamp(0), to: None }),
+        }
+    }
+
+    /// Notes that a record from about `time` was skipped.
+    pub fn note_malformed(&mut self, time: Timestamp, bytes: Range<u64>) {
+        match self.damage.iter_mut().find(|known| known.cause == MALFORMED) {
+            Some(known) => {
+                known.bytes.end = known.bytes.end.max(bytes.end);
+                (known.from, known.to) = (known.from.min(time), known.to.max(Some(time)));
+            }
+            None => self.damage.push(Damage { cause: MALFORMED.into(), bytes, from: time, to: Some(time) }),
+        }
+    }
+
+    /// Reads until some records are ready, or to the end.
+    pub fn fill(&mut self) {
+        while !self.queue.has_ready() && !self.has_ended() {
+            self.advance();
+        }
+    }
+
+    /// Reads one more round, or its like.
+    fn advance(&mut self) {
+        let enough = if self.is_folder { 2 * self.queue.bytes() + FOLDER_STEP } else { usize::MAX };
+        let mut taken = 0_usize;
+        while let Some(mut stream) = self.streams.pop() {
+            let result = stream.records.next().and_then(|header| match header {
+                Some(header) => self.take(header, &mut stream).map(|()| Some(header.kind)),
+                None => Ok(None),
+            });
+            let Ok(Some(kind)) = result else {
+                self.end_stream(&stream, result.err());
+                continue;
+            };
+            self.streams.push(stream);
+            taken += 1;
+            if self.queue.bytes() >= queue::CAPACITY {
+                return self.queue.release_half();
+            }
+            if kind == kind::FINISHED_ROUND && !self.is_folder {
+                // A round is one pass over the rings, so nothing to come is older than the round before it.
+                let safe = std::mem::replace(&mut self.previous_round, self.latest);
+                // At first that is time 0, and the recording's start would not be known yet.
+                if safe.0 != 0 || !self.is_timed() {
+                    return self.queue.release_until(safe);
+                }
+            }
+            if self.is_folder && taken.is_multiple_of(64) {
+                self.streams.sort_by_key(|stream| std::cmp::Reverse(stream.reached));
+                let slowest = self.streams.last().map_or(self.latest, |stream| stream.reached);
+                if taken * Header::SIZE + self.queue.bytes() >= enough && slowest.0 != 0 {
+                    return self.queue.release_until(slowest - RING_DISORDER);
+                }
+            }
+        }
+        self.queue.release_until(Timestamp(u64::MAX));
+    }
+
+    fn is_timed(&self) -> bool {
+        self.metadata.attrs.list.iter().any(|attr| attr.samples(SampleFormat::TIME))
+    }
+
+    fn end_stream(&mut self, stream: &Stream, error: Option<io::Error>) {
+        self.ended_bytes += stream.records.position();
+        if let Some(error) = error {
+            self.note_damage(error.to_string(), stream.records.rest());
+        }
+    }
+
+    fn take(&mut self, header: Header, stream: &mut Stream) -> io::Result<()> {
+        let (metadata, records) = (&mut self.metadata, &mut stream.records);
+        let body = records.body();
+        let mut fields = Cursor(body);
+        let understood = match header.kind {
+            ..kind::ATTR => self.take_kernel_record(header, body, &mut stream.reached),
+            kind::ATTR => metadata.add_attr(body),
+            kind::EVENT_TYPE => metadata.add_event_type(body),
+            kind::EVENT_UPDATE => metadata.add_event_update(body),
+            kind::BUILD_ID => metadata.add_build_id(header.misc, body),
+            kind::ID_INDEX => metadata.add_id_index(body),
+            kind::FEATURE => fields.u64().and_then(|id| metadata.add_feature(Feature(id as u32), fields.0)),
+            kind::TRACING_DATA => {
+                let len = fields.u32().map(u64::from).filter(|&len| len <= MAX_SECTION);
+                let mut data = Vec::new();
+                records.attachment(
+                    len.ok_or_else(|| io::Error::other("the tracing data is malformed"))?,
+                    &mut data,
+                )?;
+                metadata.add_feature(Feature::TRACING_DATA, &data)
+            }
+            kind::AUXTRACE => {
+                self.hardware_trace = true;
+                let len = fields.u64().ok_or_else(|| io::Error::other(CUT_SHORT))?;
+                Some(records.attachment(len, &mut io::sink())?)
+            }
+            other => {
+                self.unknown_records += u64::from(other > kind::LAST_KNOWN);
+                Some(())
+            }
+        };
+        if understood.is_none() {
+            self.note_malformed(stream.reached, stream.records.last_record());
+        }
+        Ok(())
+    }
+
+    fn take_kernel_record(&mut self, header: Header, body: &[u8], reached: &mut Timestamp) -> Option<()> {
+        let index = self.metadata.attrs.owner(header, body)?;
+        let attr = &self.metadata.attrs.list[index];
+        let record = attr.record(header, body);
+        let stated = record.timestamp();
+        match header.kind {
+            abi::PERF_RECORD_MMAP | abi::PERF_RECORD_MMAP2
+                if CpuMode::from_misc(header.misc) == CpuMode::Kernel =>
+            {
+                return translate::with_mapping(&record, |_, _, mapping| {
+                    let id = translate::build_id_in(&mapping);
+                    self.metadata.add_kernel_mapping(mapping.path, mapping.offset.0, id);
+                });
+            }
+            // Not the kernel's record, but a total that perf adds when it ends.
+            abi::PERF_RECORD_LOST_SAMPLES if stated.map_or(attr.reads_losses(), |time| time == 0) => {
+                let cpu = record.id().and_then(|id| self.metadata.cpu_of(id));
+                return Cursor(body)
+                    .u64()
+                    .map(|amount| self.losses.add_total(header.misc, index, cpu, amount));
+            }
+            abi::PERF_RECORD_CALLCHAIN_DEFERRED => self.deferred.insert(body)?,
+            abi::PERF_RECORD_SAMPLE => self.hardware_trace |= attr.samples(SampleFormat::AUX),
+            abi::PERF_RECORD_MAX.. => {
+                self.unknown_records += 1;
+                return Some(());
+            }
+            _ => {}
+        }
+        let time = match stated {
+            Some(0) => Timestamp(0),
+            Some(END_OF_TIME..) => self.latest,
+            Some(time) => {
+                *reached = Timestamp(time);
+                *reached
+            }
+            None => *reached,
+        };
+        self.latest = self.latest.max(time);
+        self.queue.push(time, header, index as u16, body);
+        Some(())
+    }
+}

@@ -1,0 +1,127 @@
+//! A perf.data as a stream of resolved batches.
+
+use std::time::SystemTime;
+
+use anyhow::bail;
+
+use super::attr::Attr;
+use super::describe::describe;
+use super::identity::Identities;
+use super::reader::Reader;
+use super::translate::{Surroundings, Translator};
+use crate::model::{Batch, Count, Counter, Description, Source, SourceStatus, Timestamp};
+use crate::resolve::{Options, Origin, Resolver};
+
+/// A batch ends once this many bytes of records have gone into it.
+const BATCH_BYTES: usize = 1 << 20;
+
+pub struct Importer {
+    reader: Reader,
+    translator: Translator,
+    description: Description,
+    size: Option<u64>,
+    until: Timestamp,
+    finished: bool,
+}
+
+impl Importer {
+    /// `size` and `written`, the time of the last write, are unknown for a pipe.
+    pub fn open(
+        mut reader: Reader,
+        size: Option<u64>,
+        written: Option<SystemTime>,
+    ) -> anyhow::Result<Box<dyn Source>> {
+        // Only records tell when the recording began, where the kernel was and, in a pipe, anything at all.
+        reader.fill();
+        let attrs = &reader.metadata.attrs.list;
+        if attrs.is_empty() {
+            let cause = reader.damage.first().map_or("perf recorded nothing", |damage| &damage.cause);
+            bail!("the perf.data has no events: {cause}");
+        }
+        let first = reader.queue.times().filter(|time| time.0 != 0).min().unwrap_or_default();
+        let (mut description, event_ids) = describe(&reader.metadata, first);
+        reader.losses.await_totals = description.events.len() > 1 && attrs.iter().all(Attr::reads_losses);
+
+        let start = description.start.monotonic;
+        let identities = Identities::new(&mut description.hosts[0], written, first);
+        let events = description.events.clone();
+        let resolver = Resolver::new(Options {
+            origin: Origin::Imported,
+            host: description.hosts[0].clone(),
+            events: events.clone(),
+            symbols: true,
+            watch_credentials: false,
+        });
+        let translator = Translator::new(resolver, identities, events, event_ids, start);
+        Ok(Box::new(Self { reader, translator, description, size, until: start, finished: false }))
+    }
+
+    /// Books what only the end of the file tells.
+    fn settle(&mut self) {
+        let start = self.description.start.monotonic;
+        let mut counts = self.reader.losses.settle(start, self.until, &self.translator.event_ids);
+        if self.reader.unknown_records > 0 {
+            let count = Count::at(self.until, Counter::UnknownRecords, self.reader.unknown_records);
+            counts.push(Count { since: start, ..count });
+        }
+        counts.into_iter().for_each(|count| self.translator.book(count));
+    }
+}
+
+impl Source for Importer {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn next_batch(&mut self) -> anyhow::Result<Option<&mut Batch>> {
+        if self.finished {
+            return Ok(None);
+        }
+        self.translator.resolver.recycle();
+        let reader = &mut self.reader;
+        reader.fill();
+        let mut bytes = 0;
+        while bytes < BATCH_BYTES
+            && let Some((entry, body)) = reader.queue.pop()
+        {
+            bytes += size_of_val(&entry) + body.len();
+            self.until = self.until.max(entry.time);
+            let around = Surroundings {
+                metadata: &reader.metadata,
+                losses: &mut reader.losses,
+                deferred: &mut reader.deferred,
+            };
+            if self.translator.push(entry, body, around).is_none() {
+                // Its own place is forgotten by now.
+                reader.note_malformed(self.until, 0..reader.bytes_read());
+            }
+        }
+        self.finished = reader.has_ended() && !reader.queue.has_ready();
+        if self.finished {
+            self.settle();
+        }
+        let batch = self.translator.resolver.finish_batch();
+        (batch.until, batch.clock) = (self.until, self.description.start);
+        self.translator.identities.observe(batch);
+        Ok(Some(batch))
+    }
+
+    fn status(&self) -> SourceStatus {
+        let mut notes = self.translator.identities.notes();
+        if self.reader.hardware_trace {
+            notes.push("The file's hardware trace was skipped; `perf script --itrace` decodes it.".into());
+        }
+        if self.translator.guest_samples > 0 {
+            let count = self.translator.guest_samples;
+            notes.push(format!("{count} samples were taken inside a virtual machine, and have no stack."));
+        }
+        let start = self.description.start.monotonic;
+        let mut damage = self.reader.damage.clone();
+        for damage in &mut damage {
+            let from = if damage.to.is_none() { self.until } else { damage.from };
+            (damage.from, damage.to) = (from.max(start), damage.to.map(|to| to.max(start)));
+        }
+        let bytes_read = self.size.filter(|_| self.finished).unwrap_or_else(|| self.reader.bytes_read());
+        SourceStatus { format_version: 0, bytes_read, bytes_total: self.size, end: self.until, damage, notes }
+    }
+}

@@ -1,0 +1,282 @@
+//! From perf's records to observations and counts.
+
+use linux_perf_data::linux_perf_event_reader::constants::{
+    PERF_RECORD_MISC_FORK_EXEC, PERF_RECORD_MISC_MMAP_DATA,
+};
+use linux_perf_data::linux_perf_event_reader::{
+    AttrFlags, ContextSwitchRecord, CpuMode, EventRecord, Mmap2FileId, RawEventRecord, TaskWasPreempted,
+};
+use perf_event_open_sys::bindings as abi;
+use rustc_hash::FxHashMap;
+
+use super::attr::Attr;
+use super::cursor::{Cursor, words};
+use super::identity::Identities;
+use super::losses::{Losses, counter_for};
+use super::metadata::{BUILD_ID_LEN, MAX_CPUS, Metadata};
+use super::queue::Entry;
+use super::sample::{DeferredChains, Fields};
+use crate::model::{
+    Address, Context, Count, Counter, Cpu, Cut, Event, EventId, EventKind, FileIdentity, FileOffset,
+    Observation, Observed, Pid, Rate, RawMapping, RawSample, Record, Tid, Timestamp, UserState, until_nul,
+};
+use crate::resolve::Resolver;
+
+const MAX_READINGS: usize = 1 << 20;
+
+pub struct Translator {
+    pub resolver: Resolver,
+    pub identities: Identities,
+    /// For each attr.
+    pub event_ids: Vec<Option<EventId>>,
+    /// Samples taken in a virtual machine or its hypervisor.
+    pub guest_samples: u64,
+    events: Vec<Event>,
+    start: Timestamp,
+    /// The time of each CPU's last record, which is when a loss that is reported next began.
+    last_seen: Vec<Timestamp>,
+    /// The last value of each counter that samples read, by id and, if each thread has its own, by thread.
+    readings: FxHashMap<(u64, u32), u64>,
+    chain: Vec<u64>,
+    registers: Vec<u64>,
+}
+
+/// What a record is read against.
+pub struct Surroundings<'a> {
+    pub metadata: &'a Metadata,
+    pub losses: &'a mut Losses,
+    pub deferred: &'a mut DeferredChains,
+}
+
+impl Translator {
+    pub fn new(
+        resolver: Resolver,
+        identities: Identities,
+        events: Vec<Event>,
+        event_ids: Vec<Option<EventId>>,
+        start: Timestamp,
+    ) -> Self {
+        Self {
+            resolver,
+            identities,
+            event_ids,
+            guest_samples: 0,
+            events,
+            start,
+            last_seen: vec![start; MAX_CPUS as usize],
+            readings: FxHashMap::default(),
+            chain: Vec::new(),
+            registers: Vec::new(),
+        }
+    }
+
+    /// `None` if the record is malformed.
+    pub fn push(&mut self, entry: Entry, body: &[u8], around: Surroundings) -> Option<()> {
+        let attr = &around.metadata.attrs.list[usize::from(entry.attr)];
+        if entry.header.kind == abi::PERF_RECORD_SAMPLE {
+            return self.push_sample(entry, attr, &Fields::parse(attr, body)?, &around);
+        }
+        let record = attr.record(entry.header, body);
+        let common = record.common_data().ok()?;
+        let cpu = common.cpu.filter(|&cpu| cpu < MAX_CPUS).map(Cpu);
+        let time = entry.time.max(self.start);
+        let (sampled_pid, sampled_tid) = (common.pid.unwrap_or(0), common.tid.unwrap_or(0));
+        let mut observe = |pid: i32, tid: i32, what: Observed| {
+            let (pid, tid, cpu) = (Pid(pid as u32), Tid(tid as u32), cpu.unwrap_or_default());
+            self.resolver.push(&Observation { time, cpu, pid, tid, late: entry.late, what }, |_, _, _| true);
+        };
+        let misc = entry.header.misc;
+        let mut fields = Cursor(body);
+        match entry.header.kind {
+            abi::PERF_RECORD_MMAP | abi::PERF_RECORD_MMAP2 => {
+                if misc & PERF_RECORD_MISC_MMAP_DATA == 0 && CpuMode::from_misc(misc) == CpuMode::User {
+                    with_mapping(&record, |pid, tid, mapping| {
+                        let identity = self.identities.of(&mapping, time, around.metadata);
+                        observe(pid, tid, Observed::Map(RawMapping { identity, ..mapping }));
+                    })?;
+                }
+            }
+            abi::PERF_RECORD_KSYMBOL => {
+                let (start, len, _kind, flags) =
+                    (Address(fields.u64()?), fields.u32()?, fields.u16()?, fields.u16()?);
+                let loaded = u32::from(flags) & abi::PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER == 0;
+                observe(0, 0, Observed::KernelSymbol { start, len, name: until_nul(fields.0), loaded });
+            }
+            abi::PERF_RECORD_CALLCHAIN_DEFERRED => around.deferred.remove(body),
+            // The processor dropped these samples before they reached a ring.
+            abi::PERF_RECORD_LOST_SAMPLES => {
+                let event = self.event_of(entry.attr.into());
+                self.book(Count { cpu, event, ..Count::at(time, counter_for(misc), fields.u64()?) });
+            }
+            _ => match record.parse().ok()? {
+                EventRecord::Comm(comm) => {
+                    observe(
+                        comm.pid,
+                        comm.tid,
+                        Observed::Comm { name: &comm.name.as_slice(), exec: comm.is_execve },
+                    );
+                }
+                // perf makes up a fork for each thread that was there before it.
+                EventRecord::Fork(_)
+                    if misc & PERF_RECORD_MISC_FORK_EXEC != 0 || common.timestamp == Some(0) => {}
+                EventRecord::Fork(fork) => {
+                    let (parent_pid, parent_tid) = (Pid(fork.ppid as u32), Tid(fork.ptid as u32));
+                    observe(fork.pid, fork.tid, Observed::Fork { parent_pid, parent_tid });
+                }
+                EventRecord::Exit(exit) => observe(exit.pid, exit.tid, Observed::Exit),
+                EventRecord::ContextSwitch(ContextSwitchRecord::In { .. }) => {
+                    observe(sampled_pid, sampled_tid, Observed::SwitchIn);
+                }
+                EventRecord::ContextSwitch(ContextSwitchRecord::Out { preempted, .. }) => {
+                    let preempted = preempted == TaskWasPreempted::Yes;
+                    observe(sampled_pid, sampled_tid, Observed::SwitchOut { preempted });
+                }
+                EventRecord::Throttle(throttle) => {
+                    let event =
+                        around.metadata.attrs.with_id(throttle.id).and_then(|attr| self.event_of(attr));
+                    self.book(Count { cpu, event, ..Count::at(time, Counter::Throttled, 1) });
+                }
+                EventRecord::Lost(lost) => {
+                    let since = self.last_seen[cpu.unwrap_or_default().0 as usize].min(time);
+                    let event = (self.events.len() == 1).then_some(EventId(0));
+                    let count = Count { since, cpu, event, ..Count::at(time, Counter::Lost, lost.count) };
+                    if let Some(count) = around.losses.report(count, around.metadata.cpu_of(lost.id)) {
+                        self.book(count);
+                    }
+                }
+                _ => {}
+            },
+        }
+        Some(())
+    }
+
+    fn event_of(&self, attr: usize) -> Option<EventId> {
+        self.event_ids.get(attr).copied().flatten()
+    }
+
+    pub fn book(&mut self, count: Count) {
+        self.resolver.push_record(Record::Count(count));
+    }
+
+    fn push_sample(
+        &mut self,
+        entry: Entry,
+        attr: &Attr,
+        fields: &Fields,
+        around: &Surroundings,
+    ) -> Option<()> {
+        let own_event = self.event_of(entry.attr.into());
+        let cpu = Cpu(if fields.cpu < MAX_CPUS { fields.cpu } else { 0 });
+        let time = entry.time.max(self.start);
+        self.last_seen[cpu.0 as usize] = time;
+
+        self.chain.clear();
+        self.chain.extend(words(fields.chain));
+        let whole = around.deferred.complete(&mut self.chain);
+        self.registers.clear();
+        self.registers.extend(words(fields.registers));
+        let mode = CpuMode::from_misc(entry.header.misc);
+        let mut sample = RawSample {
+            event: EventId(0),
+            period: 0,
+            ip: Address(fields.ip),
+            context: match mode {
+                CpuMode::User | CpuMode::GuestUser => Context::User,
+                CpuMode::Unknown if fields.ip >> 63 == 0 => Context::User,
+                _ if fields.tid == 0 => Context::Idle,
+                _ => Context::Kernel,
+            },
+            chain: &self.chain,
+            user: (fields.register_abi != 0 && !fields.stack.is_empty()).then_some(UserState {
+                is_32_bit: fields.register_abi == u64::from(abi::PERF_SAMPLE_REGS_ABI_32),
+                register_mask: attr.layout.sample_regs_user,
+                registers: &self.registers,
+                stack: fields.stack,
+            }),
+            payload: &[],
+            cut: (!whole).then_some(Cut::NoUnwindInfo),
+            decided: true,
+        };
+        // These addresses belong to another machine, and would be named from the host's code.
+        if matches!(mode, CpuMode::GuestKernel | CpuMode::GuestUser | CpuMode::Hypervisor) {
+            self.guest_samples += 1;
+            sample = RawSample { ip: Address(0), chain: &[], user: None, cut: Some(Cut::Missing), ..sample };
+        }
+
+        let mut emit = |event: EventId, period: Option<u64>| {
+            let described = &self.events[event.index()];
+            let payload =
+                if Some(event) == own_event && !described.fields.is_empty() { fields.raw } else { &[] };
+            let period = period.unwrap_or_else(|| assumed_period(described));
+            let what = Observed::Sample(RawSample { event, period, payload, ..sample });
+            let (pid, tid) = (Pid(fields.pid), Tid(fields.tid));
+            self.resolver.push(&Observation { time, cpu, pid, tid, late: entry.late, what }, |_, _, _| true);
+        };
+        let mut readings = fields.counters.iter().peekable();
+        if readings.peek().is_none() {
+            emit(own_event?, fields.period);
+        }
+        // As in perf, the record is a sample of each counter that has advanced, weighted by how far.
+        let thread = if attr.flags.contains(AttrFlags::INHERIT) { fields.tid } else { 0 };
+        for (id, value) in readings {
+            let event = *self.event_ids.get(around.metadata.attrs.with_id(id)?)?;
+            if self.readings.len() == MAX_READINGS && !self.readings.contains_key(&(id, thread)) {
+                return None;
+            }
+            let before = self.readings.insert((id, thread), value).unwrap_or(0);
+            // A counter that went back is that of a new thread with an old number.
+            let advance = value.checked_sub(before).unwrap_or(value);
+            if let Some(event) = event.filter(|_| advance > 0) {
+                emit(event, Some(advance));
+            }
+        }
+        Some(())
+    }
+}
+
+/// The weight of a sample that does not state one.
+fn assumed_period(event: &Event) -> u64 {
+    match event.rate {
+        Rate::Period(period) => period,
+        Rate::Frequency(hertz) if event.kind == EventKind::Clock => (1_000_000_000 / hertz).max(1),
+        Rate::Frequency(_) => 1,
+    }
+}
+
+/// Shows `visit` the pid, the tid and the mapping in either kind of mapping record.
+pub fn with_mapping(record: &RawEventRecord, visit: impl FnOnce(i32, i32, RawMapping)) -> Option<()> {
+    // The library asserts that this length fits.
+    let has_build_id = u32::from(record.misc) & abi::PERF_RECORD_MISC_MMAP_BUILD_ID != 0;
+    if has_build_id && usize::from(*record.data.as_slice().get(32)?) > BUILD_ID_LEN {
+        return None;
+    }
+    let (pid, tid, start, len, offset, path, file) = match record.parse().ok()? {
+        EventRecord::Mmap(map) => {
+            (map.pid, map.tid, map.address, map.length, map.page_offset, map.path, None)
+        }
+        EventRecord::Mmap2(map) => {
+            (map.pid, map.tid, map.address, map.length, map.page_offset, map.path, Some(map.file_id))
+        }
+        _ => return None,
+    };
+    let identity = match &file {
+        Some(Mmap2FileId::BuildId(id)) if !id.is_empty() => FileIdentity::BuildId(id),
+        Some(Mmap2FileId::InodeAndVersion(file)) if file.inode != 0 => FileIdentity::Inode {
+            major: file.major,
+            minor: file.minor,
+            inode: file.inode,
+            generation: file.inode_generation,
+        },
+        _ => FileIdentity::Unknown,
+    };
+    let (start, len) = (Address(start), len.min(u64::MAX - start));
+    visit(pid, tid, RawMapping { start, len, offset: FileOffset(offset), path: &path.as_slice(), identity });
+    Some(())
+}
+
+pub fn build_id_in<'a>(mapping: &RawMapping<'a>) -> Option<&'a [u8]> {
+    match mapping.identity {
+        FileIdentity::BuildId(id) => Some(id),
+        _ => None,
+    }
+}
