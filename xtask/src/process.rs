@@ -28,11 +28,14 @@ pub fn cargo(args: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
     cargo
 }
 
+/// The output of `cargo metadata`.
+pub fn metadata(options: &[&str]) -> Result<Value> {
+    Ok(serde_json::from_str(&cargo(["metadata", "--format-version=1"]).args(options).read()?)?)
+}
+
 /// Cargo's target folder.
 pub fn target_dir() -> Result<PathBuf> {
-    let metadata: Value =
-        serde_json::from_str(&cargo(["metadata", "--no-deps", "--format-version=1"]).read()?)?;
-    Ok(metadata["target_directory"].as_str().context("cargo names no target folder")?.into())
+    Ok(metadata(&["--no-deps"])?["target_directory"].as_str().context("cargo names no target folder")?.into())
 }
 
 /// The checkout's files that match a git pathspec and are not ignored, relative to its root.

@@ -8,6 +8,7 @@ mod linker;
 mod stamp;
 
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -15,7 +16,7 @@ use tracer_tests::{repo, tool_cache};
 
 use self::linker::Linker;
 use self::stamp::Stamp;
-use crate::process::{Run, command, executables, say};
+use crate::process::{Run, command, executables, metadata, say};
 use crate::setup::rust::Compiler;
 
 const OBJECT: &str = "tracer/src/capture/bpf/tracer.bpf.o";
@@ -74,8 +75,21 @@ pub fn cargo(compiler: &Compiler, verb: &str) -> Result<Command> {
         "-Ztrim-paths",
         "--config=profile.bpf.trim-paths='all'",
     ]);
-    cargo.env("CARGO_ENCODED_RUSTFLAGS", FLAGS.join("\x1f")).env("CARGO_INCREMENTAL", "0");
+    // trim-paths keeps the name of the registry's folder, which differs with a mirror.
+    let remap = format!("--remap-path-prefix={}=/crates", crates_folder()?.display());
+    cargo
+        .env("CARGO_ENCODED_RUSTFLAGS", [FLAGS, &[&remap]].concat().join("\x1f"))
+        .env("CARGO_INCREMENTAL", "0");
     Ok(cargo)
+}
+
+/// Where cargo unpacks dependencies.
+fn crates_folder() -> Result<PathBuf> {
+    let metadata = metadata(&["--locked", "--filter-platform", TARGET])?;
+    let mut packages = metadata["packages"].as_array().into_iter().flatten();
+    let aya = packages.find(|package| package["name"] == "aya-ebpf");
+    let folder = aya.and_then(|aya| Path::new(aya["manifest_path"].as_str()?).ancestors().nth(2));
+    Ok(folder.context("cargo does not say where aya-ebpf is")?.to_owned())
 }
 
 fn build(compiler: &Compiler, linker: &Linker) -> Result<Vec<u8>> {
