@@ -1,8 +1,28 @@
 //! `tracer info`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("`tracer info` is not built yet")
+use super::input::Input;
+use crate::view::{Summary, info, json};
+
+/// Show what was recorded and what was lost, and verify the whole file
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    input: Input,
+
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut source = args.input.open()?;
+    let origin = args.input.origin(&*source);
+    let summary = Summary::read(&mut *source, origin, |_| {})?;
+    let mut out = BufWriter::new(io::stdout().lock());
+    if args.json { json::write_line(&mut out, &summary.json()) } else { info::write(&summary, &mut out) }?;
+    out.flush()?;
+    Ok(args.input.conclude(&*source))
 }

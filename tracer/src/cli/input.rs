@@ -1,28 +1,115 @@
-//! The arguments that every reader shares.
+//! The arguments that every reader shares, and how every reader ends.
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use crate::model::Source;
+use super::{UsageError, units};
+use crate::filter::Filter;
+use crate::model::{Source, SourceStatus, Timestamp};
+use crate::read::select::{self, TimeRange};
+use crate::view::missing;
 
-/// FILE or `-i FILE`, `--filter`, `--time` and `--inline`.
+// FILE or `-i FILE`, `--filter`, `--time` and `--inline`.
 #[derive(clap::Args)]
 pub struct Input {
-    file: Option<std::path::PathBuf>,
+    /// A recording, a perf.data or a --split-cpus folder; - is standard input [default: tracer.data]
+    file: Option<PathBuf>,
+
+    /// The same as FILE
+    #[arg(short, long, value_name = "FILE", conflicts_with = "file")]
+    input: Option<PathBuf>,
+
+    /// Keep only matching samples, such as 'comm == "nginx" && cpu < 4'
+    #[arg(long, value_name = "EXPR")]
+    filter: Option<String>,
+
+    /// Keep only this time from the start of the recording, such as 1.5s..2s, 10s.. or ..500ms
+    #[arg(long, value_name = "FROM..TO", value_parser = time_range)]
+    time: Option<TimeRange>,
+
+    /// Add inlined functions, source lines and missing names from matching binaries and debug files
+    #[arg(long)]
+    inline: bool,
 }
 
 impl Input {
     /// The file or folder that is read; `-` for standard input.
-    pub fn path(&self) -> &std::path::Path {
-        self.file.as_deref().unwrap_or("tracer.data".as_ref())
+    pub fn path(&self) -> &Path {
+        self.file.as_deref().or(self.input.as_deref()).unwrap_or("tracer.data".as_ref())
     }
 
     /// Opens the recording, narrowed and enriched as the flags say.
     pub fn open(&self) -> anyhow::Result<Box<dyn Source>> {
-        crate::read::open(self.path())
+        let misuse = |error: anyhow::Error| UsageError(format!("{error:#}"));
+        let filter = self.filter.as_deref().map(Filter::parse).transpose().map_err(misuse)?;
+        let mut source = crate::read::open(self.path())?;
+        if let Some(filter) = &filter {
+            filter.check(&source.description().events).map_err(misuse)?;
+        }
+        // Before the filter, which may ask for an inlined function.
+        if self.inline {
+            source = crate::resolve::with_inlines(source);
+        }
+        Ok(select::narrow(source, filter.as_ref(), self.time.unwrap_or_default()))
+    }
+
+    /// The start of the whole recording that `source` was opened from. Printed times count from it, so that
+    /// they are the same with and without `--time`.
+    pub fn origin(&self, source: &dyn Source) -> Timestamp {
+        source.description().start.monotonic - self.time.unwrap_or_default().from
+    }
+
+    /// As [`conclude`], for the source that [`Self::open`] gave.
+    pub fn conclude(&self, source: &dyn Source) -> ExitCode {
+        conclude_with(&source.status(), Some(self.origin(source)))
     }
 }
 
 /// Warns of whatever `source`, now read to its end, lacked, and gives the exit status: 0 or 3.
 pub fn conclude(source: &dyn Source) -> ExitCode {
-    ExitCode::from(if source.status().damage.is_empty() { 0 } else { 3 })
+    conclude_with(&source.status(), Some(source.description().start.monotonic))
+}
+
+/// As [`conclude`]. Without an `origin` to count times from, the warnings name only bytes.
+pub fn conclude_with(status: &SourceStatus, origin: Option<Timestamp>) -> ExitCode {
+    for sentence in status.notes.iter().chain(&missing::damage(status, origin)) {
+        log::warn!("{sentence}");
+    }
+    ExitCode::from(if status.damage.is_empty() { 0 } else { 3 })
+}
+
+fn time_range(text: &str) -> Result<TimeRange, String> {
+    let (from, to) = text.split_once("..").ok_or("expected FROM..TO, such as 1.5s..2s, 10s.. or ..500ms")?;
+    if to.starts_with('.') {
+        return Err("expected two dots between FROM and TO, and a digit before any decimal point".into());
+    }
+    let end = |text: &str| match text.trim() {
+        "" => Ok(None),
+        text => units::duration(text).map(Some).map_err(|cause| format!("`{text}`: {cause}")),
+    };
+    let range = TimeRange { from: end(from)?.unwrap_or_default(), to: end(to)? };
+    if range.to.is_some_and(|to| to <= range.from) {
+        return Err("the range is empty: TO must be later than FROM".into());
+    }
+    Ok(range)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn either_end_of_a_range_is_optional() {
+        let millis =
+            |text| time_range(text).map(|range| (range.from.as_millis(), range.to.map(|to| to.as_millis())));
+        assert_eq!(millis("1.5s..2s"), Ok((1500, Some(2000))));
+        assert_eq!(millis(" 0 .. 20 MS "), Ok((0, Some(20))));
+        assert_eq!(millis("..1m"), Ok((0, Some(60_000))));
+        assert_eq!(millis("10s.."), Ok((10_000, None)));
+        for (text, cause) in
+            [("1s,2s", "FROM..TO"), ("1..2s", "unit"), ("2s..1s", "empty"), ("1s...5s", "dots")]
+        {
+            assert!(millis(text).unwrap_err().contains(cause), "{text}");
+        }
+    }
 }

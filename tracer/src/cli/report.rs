@@ -1,8 +1,61 @@
 //! `tracer report`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("`tracer report` is not built yet")
+use clap::ValueEnum;
+
+use super::input::Input;
+use crate::view::json;
+use crate::view::report::{Key, Options, Report};
+
+const SCREEN_ROWS: usize = 25;
+
+/// Show where the time went, and what is missing from the recording
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    input: Input,
+
+    /// What tells rows apart: any of symbol, dso, comm, pid, tid, cpu and host, with commas between
+    #[arg(short, long, value_name = "KEYS", value_delimiter = ',', value_parser = key, default_value = "symbol")]
+    sort: Vec<Key>,
+
+    /// Show the tree of calls, from the roots down
+    #[arg(long)]
+    tree: bool,
+
+    /// Show N rows of each table or N paths of each tree, or `all` [default: 25; with --json, all]
+    #[arg(long, value_name = "N", value_parser = rows)]
+    rows: Option<usize>,
+
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+
+    /// Accepted for the habit of perf: the report always goes to standard output
+    #[arg(long, hide = true)]
+    stdio: bool,
+}
+
+fn key(text: &str) -> Result<Key, &'static str> {
+    Key::from_str(text.trim(), true).map_err(|_| "expected symbol, dso, comm, pid, tid, cpu or host")
+}
+
+fn rows(text: &str) -> Result<usize, &'static str> {
+    match text.trim() {
+        text if text.eq_ignore_ascii_case("all") => Ok(usize::MAX),
+        text => text.parse().ok().filter(|&rows| rows > 0).ok_or("expected a number from 1 up, or `all`"),
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut source = args.input.open()?;
+    let origin = args.input.origin(&*source);
+    let rows = args.rows.or((!args.json).then_some(SCREEN_ROWS));
+    let report = Report::read(&mut *source, origin, Options { keys: args.sort, tree: args.tree, rows })?;
+    let mut out = BufWriter::new(io::stdout().lock());
+    if args.json { json::write_line(&mut out, &report.json()) } else { report.write_text(&mut out) }?;
+    out.flush()?;
+    Ok(args.input.conclude(&*source))
 }

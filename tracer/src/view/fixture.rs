@@ -1,0 +1,114 @@
+//! Recordings built by hand, for tests. Times and periods are given in milliseconds.
+
+use crate::model::*;
+
+pub const CLOCK: EventId = EventId(0);
+pub const WAIT: EventId = EventId(1);
+
+/// The instant `ms` after the start of every fixture.
+pub fn at(ms: u64) -> Timestamp {
+    Timestamp(5_000_000_000 + ms * 1_000_000)
+}
+
+/// A source of one batch.
+pub struct Fixture {
+    pub description: Description,
+    pub batch: Batch,
+    interner: Interner,
+    thread: ThreadId,
+    taken: bool,
+}
+
+impl Fixture {
+    pub fn new() -> Self {
+        let event = |name: &str, kind| Event {
+            name: name.into(),
+            kind,
+            call_graph: CallGraph::Whole,
+            ..Event::default()
+        };
+        let description = Description {
+            start: ClockPair { monotonic: at(0), unix_ns: 1_798_195_867_000_000_000 },
+            hosts: vec![Host { name: "here".into(), cpus: vec![Cpu(0), Cpu(1), Cpu(2)], ..Host::default() }],
+            events: vec![event("cpu-clock", EventKind::Clock), event("off-cpu", EventKind::Wait)],
+            ..Description::default()
+        };
+        let batch = Batch { until: at(1000), ..Batch::default() };
+        let mut fixture =
+            Self { description, batch, interner: Interner::default(), thread: ThreadId(0), taken: false };
+        fixture.batch.tables.push_space(Space::default());
+        fixture.switch_to(10, "app");
+        fixture
+    }
+
+    /// Later samples are of this thread of process 10.
+    pub fn switch_to(&mut self, tid: u32, comm: &str) {
+        let (host, pid, tid, comm) = (HostId(0), Pid(10), Tid(tid), comm.into());
+        let thread = Thread { host, pid, tid, comm, uid: None, cgroup: None, space: SpaceId(0) };
+        self.thread = self.interner.thread(&mut self.batch.tables, thread);
+    }
+
+    /// From the root: `main;libc:read;kernel:schedule`.
+    pub fn stack(&mut self, functions: &str) -> StackId {
+        let (tables, interner) = (&mut self.batch.tables, &mut self.interner);
+        functions.split_terminator(';').fold(StackId::EMPTY, |caller, function| {
+            let (kind, path, name, function) = match function.split_once(':') {
+                Some(("kernel", function)) => (ModuleKind::Kernel, "[kernel.kallsyms]", "[kernel]", function),
+                Some(("libc", function)) => (ModuleKind::File, "/lib/libc.so.6", "libc.so.6", function),
+                _ => (ModuleKind::File, "/opt/app", "app", function),
+            };
+            let module =
+                Module { kind, path: path.into(), name: name.into(), build_id: Vec::new(), instance: 0 };
+            let module = interner.module(tables, module);
+            let symbol = Some(interner.symbol(tables, Symbol::new(module, 0x1000, function.into())));
+            let module = Some(module);
+            let frame =
+                Frame { module, position: 0x1010, is_return: false, symbol, inlined: false, line: None };
+            let frame = interner.frame(tables, frame);
+            interner.stack(tables, caller, frame)
+        })
+    }
+
+    pub fn sample(&mut self, event: EventId, ms: u64, period_ms: u64, stack: &str) -> &mut Sample {
+        let sample = Sample {
+            time: at(ms),
+            period: period_ms * 1_000_000,
+            thread: self.thread,
+            stack: self.stack(stack),
+            payload: PayloadSpan::default(),
+            cpu: Cpu(0),
+            event,
+            context: Context::User,
+            cut: None,
+            late: false,
+        };
+        let Record::Sample(sample) = self.batch.records.push_mut(Record::Sample(sample)) else {
+            unreachable!()
+        };
+        sample
+    }
+
+    pub fn count(&mut self, counter: Counter, since_ms: u64, ms: u64, amount: u64) -> &mut Count {
+        let count = Count { since: at(since_ms), cpu: Some(Cpu(0)), ..Count::at(at(ms), counter, amount) };
+        let Record::Count(count) = self.batch.records.push_mut(Record::Count(count)) else { unreachable!() };
+        count
+    }
+
+    pub fn mark(&mut self, ms: u64, kind: MarkKind, text: &str) {
+        self.batch.records.push(Record::Mark(Mark::new(at(ms), kind, text)));
+    }
+}
+
+impl Source for Fixture {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn next_batch(&mut self) -> anyhow::Result<Option<&mut Batch>> {
+        Ok((!std::mem::replace(&mut self.taken, true)).then_some(&mut self.batch))
+    }
+
+    fn status(&self) -> SourceStatus {
+        SourceStatus { format_version: 1, end: at(1000), ..SourceStatus::default() }
+    }
+}

@@ -1,0 +1,263 @@
+//! The sums of a recording's ledger: what was written, and what was not, by event and CPU.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use crate::model::{
+    Batch, Count, Counter, Cpu, Cut, Description, EventId, HostId, Mark, MarkKind, Record, Timestamp,
+};
+
+const MOST_GAPS: usize = 2048;
+const MOST_MARKS: usize = 10_000;
+
+/// The sums of one part of a recording.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub written: u64,
+    /// Part of `written`.
+    pub late: u64,
+    /// The sum of the written samples' periods. It has a unit only within one event.
+    pub weight: u64,
+    cut: [u64; Cut::ALL.len()],
+    counters: [u64; Counter::ALL.len()],
+}
+
+impl Tally {
+    pub fn count(&self, counter: Counter) -> u64 {
+        self.counters[counter as usize]
+    }
+
+    /// Written samples whose stack stops short of its root for this cause.
+    pub fn cut_by(&self, cause: Cut) -> u64 {
+        self.cut[cause as usize - 1]
+    }
+
+    /// Written samples whose stack stops short of its root.
+    pub fn cut(&self) -> u64 {
+        self.cut.iter().sum()
+    }
+
+    fn absorb(&mut self, other: &Self) {
+        self.written += other.written;
+        self.late += other.late;
+        self.weight = self.weight.saturating_add(other.weight);
+        let ours = self.cut.iter_mut().chain(&mut self.counters);
+        for (sum, amount) in ours.zip(other.cut.iter().chain(&other.counters)) {
+            *sum = sum.saturating_add(*amount);
+        }
+    }
+}
+
+/// Where something was counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Cell {
+    pub host: HostId,
+    pub cpu: Option<Cpu>,
+    pub event: Option<EventId>,
+}
+
+/// A stretch of time in which records were lost or an event was throttled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gap {
+    pub counter: Counter,
+    pub cell: Cell,
+    pub from: Timestamp,
+    pub to: Timestamp,
+    pub amount: u64,
+}
+
+/// A stretch of time in which recording was paused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pause {
+    pub host: HostId,
+    pub from: Timestamp,
+    /// `None` when it lasted to the end.
+    pub to: Option<Timestamp>,
+}
+
+/// Sums batches, in memory that does not grow with their number.
+#[derive(Debug, Default)]
+pub struct Ledger {
+    /// The CPUs that were watched, which get a row even if nothing happened on them.
+    watched: Vec<(HostId, Cpu)>,
+    cells: FxHashMap<Cell, Tally>,
+    gaps: Vec<Gap>,
+    /// The number of gaps when they were last joined.
+    joined_gaps: usize,
+    /// Gaps this many nanoseconds apart are one. It grows to keep their number bounded.
+    gap_slack: u64,
+    marks: Vec<Mark>,
+    marks_left_out: u64,
+}
+
+impl Ledger {
+    pub fn new(description: &Description) -> Self {
+        let hosts = description.hosts.iter().zip(0..=u16::MAX);
+        let watched = hosts.flat_map(|(host, id)| host.cpus.iter().map(move |&cpu| (HostId(id), cpu)));
+        Self { watched: watched.collect(), ..Self::default() }
+    }
+
+    pub fn add(&mut self, batch: &Batch) {
+        for record in &batch.records {
+            match record {
+                Record::Sample(sample) => {
+                    let host = batch.tables[sample.thread].host;
+                    let cell = Cell { host, cpu: Some(sample.cpu), event: Some(sample.event) };
+                    let tally = self.cells.entry(cell).or_default();
+                    tally.written += 1;
+                    tally.late += u64::from(sample.late);
+                    tally.weight = tally.weight.saturating_add(sample.period);
+                    if let Some(cause) = sample.cut {
+                        tally.cut[cause as usize - 1] += 1;
+                    }
+                }
+                Record::Count(count) => self.add_count(count),
+                Record::Mark(mark) if self.marks.len() < MOST_MARKS => self.marks.push(mark.clone()),
+                Record::Mark(_) => self.marks_left_out += 1,
+                Record::Task(_) => {}
+            }
+        }
+    }
+
+    fn add_count(&mut self, count: &Count) {
+        let &Count { counter, amount, host, cpu, event, since, time } = count;
+        let cell = Cell { host, cpu, event };
+        let sum = &mut self.cells.entry(cell).or_default().counters[counter as usize];
+        *sum = sum.saturating_add(amount);
+        if amount > 0 && matches!(counter, Counter::Lost | Counter::LostSideband | Counter::Throttled) {
+            self.gaps.push(Gap { counter, cell, from: since.min(time), to: time, amount });
+            if self.gaps.len() > MOST_GAPS.max(2 * self.joined_gaps) {
+                self.gap_slack = self.gap_slack.saturating_mul(4).max(1_000_000);
+                join(&mut self.gaps, self.gap_slack);
+                self.joined_gaps = self.gaps.len();
+            }
+        }
+    }
+
+    /// The sums over all events and CPUs.
+    pub fn total(&self) -> Tally {
+        self.sum(|_| true)
+    }
+
+    pub fn event(&self, event: EventId) -> Tally {
+        self.sum(|cell| cell.event == Some(event))
+    }
+
+    fn sum(&self, wanted: impl Fn(&Cell) -> bool) -> Tally {
+        let mut sum = Tally::default();
+        self.cells.iter().filter(|(cell, _)| wanted(cell)).for_each(|(_, tally)| sum.absorb(tally));
+        sum
+    }
+
+    pub fn cpus(&self) -> BTreeMap<(HostId, Cpu), Tally> {
+        let mut cpus: BTreeMap<_, _> = self.watched.iter().map(|&cpu| (cpu, Tally::default())).collect();
+        for (cell, tally) in &self.cells {
+            if let Some(cpu) = cell.cpu {
+                cpus.entry((cell.host, cpu)).or_default().absorb(tally);
+            }
+        }
+        cpus
+    }
+
+    /// Each CPU on which `event` counted anything.
+    pub fn cpus_of(&self, event: EventId) -> BTreeMap<(HostId, Cpu), &Tally> {
+        let cells = self.cells.iter().filter(|(cell, _)| cell.event == Some(event));
+        cells.filter_map(|(cell, tally)| Some(((cell.host, cell.cpu?), tally))).collect()
+    }
+
+    /// In time order. When there are thousands, near ones are joined; their amounts stay exact.
+    pub fn gaps(&self) -> Vec<Gap> {
+        let mut gaps = self.gaps.clone();
+        join(&mut gaps, self.gap_slack);
+        gaps.sort_by_key(|gap| gap.from);
+        gaps
+    }
+
+    pub fn marks(&self) -> &[Mark] {
+        &self.marks
+    }
+
+    /// The marks that came after the last of [`Self::marks`].
+    pub fn marks_left_out(&self) -> u64 {
+        self.marks_left_out
+    }
+
+    pub fn pauses(&self) -> Vec<Pause> {
+        let mut pauses: Vec<Pause> = Vec::new();
+        for mark in self.marks.iter().filter(|mark| matches!(mark.kind, MarkKind::Pause | MarkKind::Resume)) {
+            let latest = pauses.iter_mut().rfind(|pause| pause.host == mark.host);
+            match (mark.kind, latest.filter(|pause| pause.to.is_none())) {
+                (MarkKind::Pause, None) => pauses.push(Pause { host: mark.host, from: mark.time, to: None }),
+                (MarkKind::Resume, Some(open)) => open.to = Some(mark.time),
+                _ => {}
+            }
+        }
+        pauses
+    }
+}
+
+/// Makes one of gaps of the same kind and place that are at most `slack` nanoseconds apart.
+fn join(gaps: &mut Vec<Gap>, slack: u64) {
+    gaps.sort_by_key(|gap| (gap.counter, gap.cell, gap.from));
+    gaps.dedup_by(|next, kept| {
+        let near =
+            (next.counter, next.cell) == (kept.counter, kept.cell) && next.from.since(kept.to) <= slack;
+        if near {
+            kept.to = kept.to.max(next.to);
+            kept.amount = kept.amount.saturating_add(next.amount);
+        }
+        near
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::view::fixture::{CLOCK, Fixture, WAIT, at};
+
+    #[test]
+    fn sums_agree_by_event_and_by_cpu() {
+        let mut fixture = Fixture::new();
+        fixture.sample(CLOCK, 1, 5, "main").cut = Some(Cut::Missing);
+        fixture.sample(CLOCK, 2, 7, "main").cpu = Cpu(1);
+        fixture.sample(WAIT, 3, 2, "main").late = true;
+        fixture.count(Counter::Lost, 3, 4, 10).event = Some(CLOCK);
+        let mut ledger = Ledger::new(&fixture.description);
+        ledger.add(&fixture.batch);
+
+        let total = ledger.total();
+        assert_eq!((total.written, total.late, total.cut_by(Cut::Missing), total.cut()), (3, 1, 1, 1));
+        assert_eq!((ledger.event(CLOCK).written, ledger.event(CLOCK).weight), (2, 12_000_000));
+        assert_eq!([CLOCK, WAIT].map(|event| ledger.event(event).count(Counter::Lost)), [10, 0]);
+        let cpus: Vec<_> =
+            ledger.cpus().values().map(|cpu| (cpu.written, cpu.count(Counter::Lost))).collect();
+        assert_eq!(cpus, [(2, 10), (1, 0), (0, 0)]);
+    }
+
+    #[test]
+    fn countless_losses_take_bounded_room_and_keep_their_sum() {
+        let mut fixture = Fixture::new();
+        for ms in (0..200_000).step_by(10) {
+            fixture.count(Counter::Lost, ms, ms + 1, 3);
+        }
+        let mut ledger = Ledger::new(&fixture.description);
+        ledger.add(&fixture.batch);
+        assert!(ledger.gaps.len() <= 4 * MOST_GAPS);
+        assert_eq!(ledger.gaps().iter().map(|gap| gap.amount).sum::<u64>(), 60_000);
+    }
+
+    #[test]
+    fn a_pause_lasts_until_it_is_resumed() {
+        let mut fixture = Fixture::new();
+        for (ms, kind) in
+            [(1, MarkKind::Pause), (2, MarkKind::Pause), (3, MarkKind::Resume), (9, MarkKind::Pause)]
+        {
+            fixture.mark(ms, kind, "");
+        }
+        let mut ledger = Ledger::new(&fixture.description);
+        ledger.add(&fixture.batch);
+        let pauses: Vec<_> = ledger.pauses().iter().map(|pause| (pause.from, pause.to)).collect();
+        assert_eq!(pauses, [(at(1), Some(at(3))), (at(9), None)]);
+    }
+}

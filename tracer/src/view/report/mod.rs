@@ -1,0 +1,91 @@
+//! `report`: where each event's samples fall, and what is missing from them.
+
+mod json;
+mod profile;
+#[cfg(test)]
+mod tests;
+mod text;
+mod threads;
+mod tree;
+
+use profile::{Profile, Row};
+use threads::{ThreadTime, Threads};
+
+use super::Summary;
+use super::missing::events;
+use crate::model::{Source, Timestamp};
+
+/// What tells rows apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Key {
+    #[value(aliases = ["sym", "function"])]
+    Symbol,
+    Dso,
+    Comm,
+    Pid,
+    Tid,
+    Cpu,
+    Host,
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub keys: Vec<Key>,
+    pub tree: bool,
+    /// The most rows of a table, or paths of a tree. Not 0.
+    pub rows: Option<usize>,
+}
+
+/// The rows of one event. A flat listing holds them all, since those of two events may yet be joined.
+struct Listing {
+    rows: Vec<Row>,
+    left_out: usize,
+}
+
+pub struct Report {
+    summary: Summary,
+    options: Options,
+    /// One for each event.
+    listings: Vec<Listing>,
+    /// Empty without an event of waits.
+    threads: Vec<ThreadTime>,
+}
+
+impl Report {
+    pub fn read(source: &mut dyn Source, origin: Timestamp, mut options: Options) -> anyhow::Result<Self> {
+        let description = source.description();
+        // Two machines use the same numbers for different things.
+        if description.hosts.len() > 1
+            && options.keys.iter().any(|key| [Key::Pid, Key::Tid, Key::Cpu].contains(key))
+        {
+            options.keys.push(Key::Host);
+        }
+        let mut profile = Profile::new(description, &options.keys, options.tree);
+        let mut threads = Threads::new(description);
+        let summary = Summary::read(source, origin, |batch| {
+            profile.add(batch);
+            threads.iter_mut().for_each(|threads| threads.add(batch));
+        })?;
+        let listings = if options.tree {
+            events(&summary.description).map(|(id, _)| tree::listing(&profile, id, options.rows)).collect()
+        } else {
+            profile.rows().into_iter().map(|rows| Listing { rows, left_out: 0 }).collect()
+        };
+        Ok(Self { summary, options, listings, threads: threads.map(Threads::finish).unwrap_or_default() })
+    }
+
+    /// The rows to show, and how many that leaves out.
+    fn first<'a, T>(&self, rows: &'a [T]) -> (&'a [T], usize) {
+        let shown = rows.len().min(self.options.rows.unwrap_or(usize::MAX));
+        (&rows[..shown], rows.len() - shown)
+    }
+
+    fn shown<'a>(&self, listing: &'a Listing) -> (&'a [Row], usize) {
+        if self.options.tree { (&listing.rows, listing.left_out) } else { self.first(&listing.rows) }
+    }
+
+    fn host_name(&self, host: crate::model::HostId) -> String {
+        let host = self.summary.description.hosts.get(usize::from(host.0));
+        host.map(|host| host.name.lossy().into_owned()).unwrap_or_default()
+    }
+}

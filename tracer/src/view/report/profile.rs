@@ -1,0 +1,236 @@
+//! Weighing samples by call and by group of threads. Names are looked up once for each stack.
+
+use std::ops::AddAssign;
+
+use rustc_hash::FxHashMap;
+
+use super::Key;
+use crate::model::{
+    Batch, Cpu, Description, EventId, EventKind, HostId, Memo, Name, Pid, StackId, Tables, Thread, ThreadId,
+    Tid,
+};
+use crate::view::calls::{CallTree, Catalog, Function, Grain, ROOT};
+use crate::view::wait;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Amount {
+    pub weight: u64,
+    pub samples: u64,
+}
+
+impl AddAssign for Amount {
+    fn add_assign(&mut self, other: Self) {
+        self.weight = self.weight.saturating_add(other.weight);
+        self.samples += other.samples;
+    }
+}
+
+/// Whose samples a row counts. What is not a sort key is `None`, but for the name that goes with a pid or tid.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Group {
+    pub host: Option<HostId>,
+    pub comm: Option<Name>,
+    pub pid: Option<Pid>,
+    pub tid: Option<Tid>,
+    pub cpu: Option<Cpu>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Row {
+    pub group: Group,
+    pub function: Option<Function>,
+    pub own: Amount,
+    /// With all that it called. A sample counts once, however often the function is in its stack.
+    pub total: Amount,
+    /// Where most of `own` is: a source line, or for waits the function that was being called.
+    pub detail: Option<String>,
+    /// In a tree, the number of rows above this one on its path.
+    pub depth: usize,
+}
+
+/// An event and a [`Group`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Owner {
+    pub event: EventId,
+    threads: u32,
+    cpu: Option<Cpu>,
+}
+
+/// Where a stack is charged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Spot {
+    pub call: u32,
+    detail: Option<u32>,
+}
+
+/// `None` stands for all code, when neither symbol nor dso is a key.
+type RowKey = (Owner, Option<u32>);
+
+pub struct Profile {
+    keys: Vec<Key>,
+    /// The tree is wanted whole. Otherwise it is folded into `sums` with each epoch, which bounds its size.
+    keeps_tree: bool,
+    by_code: bool,
+    /// For each event, whether it is charged to its [`wait::site`].
+    at_wait_site: Vec<bool>,
+    epoch: u64,
+    pub tree: CallTree,
+    pub weights: FxHashMap<(Owner, Spot), Amount>,
+    groups: Catalog<Group>,
+    group_names: FxHashMap<u32, Name>,
+    group_of: Memo<ThreadId, u32>,
+    /// Of other events' stacks, and of waits' stacks.
+    spot_of: [Memo<StackId, Spot>; 2],
+    details: Catalog<String>,
+    /// Own and total.
+    sums: FxHashMap<RowKey, (Amount, Amount)>,
+    detail_weights: FxHashMap<(RowKey, u32), Amount>,
+}
+
+impl Profile {
+    pub fn new(description: &Description, keys: &[Key], keeps_tree: bool) -> Self {
+        let by_module = keys.contains(&Key::Dso) && !keys.contains(&Key::Symbol);
+        let is_wait = description.events.iter().map(|event| event.kind == EventKind::Wait);
+        Self {
+            keys: keys.into(),
+            keeps_tree,
+            by_code: keeps_tree || by_module || keys.contains(&Key::Symbol),
+            at_wait_site: is_wait.map(|is_wait| is_wait && !keeps_tree).collect(),
+            epoch: 0,
+            tree: CallTree::new(if by_module { Grain::Module } else { Grain::Function }),
+            weights: FxHashMap::default(),
+            groups: Catalog::default(),
+            group_names: FxHashMap::default(),
+            group_of: Memo::default(),
+            spot_of: Default::default(),
+            details: Catalog::default(),
+            sums: FxHashMap::default(),
+            detail_weights: FxHashMap::default(),
+        }
+    }
+
+    pub fn add(&mut self, batch: &Batch) {
+        let tables = &batch.tables;
+        if std::mem::replace(&mut self.epoch, tables.epoch()) != tables.epoch() {
+            self.fold();
+        }
+        let by_cpu = self.keys.contains(&Key::Cpu);
+        for sample in batch.samples() {
+            let threads = match *self.group_of.slot(tables, sample.thread) {
+                Some(group) => group,
+                None => {
+                    let group = self.enrol(&tables[sample.thread]);
+                    *self.group_of.slot(tables, sample.thread).insert(group)
+                }
+            };
+            let owner = Owner { event: sample.event, threads, cpu: by_cpu.then_some(sample.cpu) };
+            let spot = self.spot(tables, sample.stack, self.at_wait_site[sample.event.index()]);
+            *self.weights.entry((owner, spot)).or_default() += Amount { weight: sample.period, samples: 1 };
+        }
+    }
+
+    fn enrol(&mut self, thread: &Thread) -> u32 {
+        let by = |key| self.keys.contains(&key);
+        let group = self.groups.id(&Group {
+            host: by(Key::Host).then_some(thread.host),
+            comm: by(Key::Comm).then(|| thread.comm.clone()),
+            pid: by(Key::Pid).then_some(thread.pid),
+            tid: by(Key::Tid).then_some(thread.tid),
+            cpu: None,
+        });
+        // A thread goes by its latest name, and a process by that of its main thread.
+        let speaks_for_process = thread.pid.0 == thread.tid.0 || !self.group_names.contains_key(&group);
+        if by(Key::Tid) || (by(Key::Pid) && speaks_for_process) {
+            self.group_names.insert(group, thread.comm.clone());
+        }
+        group
+    }
+
+    #[inline]
+    fn spot(&mut self, tables: &Tables, stack: StackId, at_wait_site: bool) -> Spot {
+        if !self.by_code {
+            return Spot { call: ROOT, detail: None };
+        }
+        *self.spot_of[usize::from(at_wait_site)].get_or_insert_with(tables, stack, || {
+            let (stack, detail) = if at_wait_site {
+                let site = wait::site(tables, stack);
+                (site.stack, site.callee.map(|callee| tables.label(callee)))
+            } else {
+                let line = tables.walk(stack).next().and_then(|leaf| tables[leaf].line.as_ref());
+                (stack, line.map(|place| format!("{}:{}", place.file.lossy(), place.line).into()))
+            };
+            Spot { call: self.tree.call(tables, stack), detail: detail.map(|text| self.details.id(&*text)) }
+        })
+    }
+
+    /// Moves the weights of calls into sums by function.
+    fn fold(&mut self) {
+        if self.keeps_tree {
+            return;
+        }
+        let mut weights: Vec<_> = self.weights.drain().collect();
+        weights.sort_unstable_by_key(|&((owner, spot), _)| (owner, spot.call));
+        // For each function: the last stack that counted it, and its total for the present owner.
+        let mut totals = vec![(usize::MAX, Amount::default()); self.tree.functions.len()];
+        let mut touched = Vec::new();
+        let mut serial = 0;
+        for run in weights.chunk_by(|a, b| a.0.0 == b.0.0) {
+            for &((owner, spot), amount) in run {
+                let key = (owner, self.by_code.then(|| self.tree.calls[spot.call].function));
+                self.sums.entry(key).or_default().0 += amount;
+                if let Some(detail) = spot.detail {
+                    *self.detail_weights.entry((key, detail)).or_default() += amount;
+                }
+                for function in self.tree.chain(spot.call).map(|call| self.tree.calls[call].function) {
+                    let (counted_in, total) = &mut totals[function as usize];
+                    if std::mem::replace(counted_in, serial) != serial {
+                        touched.extend((total.samples == 0).then_some(function));
+                        *total += amount;
+                    }
+                }
+                serial += 1;
+            }
+            for function in touched.drain(..) {
+                let total = std::mem::take(&mut totals[function as usize].1);
+                self.sums.entry((run[0].0.0, Some(function))).or_default().1 += total;
+            }
+        }
+        self.tree.forget_calls();
+        self.spot_of = Default::default();
+    }
+
+    pub fn group(&self, owner: Owner) -> Group {
+        let group = self.groups[owner.threads].clone();
+        let comm = group.comm.or_else(|| self.group_names.get(&owner.threads).cloned());
+        Group { cpu: owner.cpu, comm, ..group }
+    }
+
+    /// The flat rows of each event, the heaviest first.
+    pub fn rows(&mut self) -> Vec<Vec<Row>> {
+        self.fold();
+        let mut details = FxHashMap::default();
+        for (&(key, detail), amount) in &self.detail_weights {
+            let candidate = (amount.weight, &self.details[detail]);
+            let best = details.entry(key).or_insert(candidate);
+            *best = candidate.max(*best);
+        }
+        let mut rows = vec![Vec::new(); self.at_wait_site.len()];
+        for (&(owner, function), &(own, total)) in &self.sums {
+            rows[owner.event.index()].push(Row {
+                group: self.group(owner),
+                function: function.map(|function| self.tree.functions[function].clone()),
+                own,
+                total: if self.by_code { total } else { own },
+                detail: details.get(&(owner, function)).map(|&(_, text)| text.clone()),
+                depth: 0,
+            });
+        }
+        for rows in &mut rows {
+            rows.sort_unstable_by(|a, b| {
+                let by_weight = (b.own.weight, b.total.weight).cmp(&(a.own.weight, a.total.weight));
+                by_weight.then_with(|| (&a.function, &a.group).cmp(&(&b.function, &b.group)))
+            });
+        }
+        rows
+    }
+}

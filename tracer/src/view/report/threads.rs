@@ -1,0 +1,99 @@
+//! Each thread's time on and off the CPU.
+
+use std::cmp::Reverse;
+
+use super::profile::Amount;
+use crate::model::{
+    Batch, Description, Event, EventId, EventKind, Field, HostId, Memo, Name, Pid, ThreadId, Tid, unsigned,
+};
+use crate::view::calls::Catalog;
+use crate::view::missing::{cpu_time_event, events, nanoseconds};
+
+#[derive(Clone, Debug, Default)]
+pub struct ThreadTime {
+    pub host: HostId,
+    pub pid: Pid,
+    pub tid: Tid,
+    /// The latest.
+    pub comm: Name,
+    on_cpu: Amount,
+    /// `None` when no event tells.
+    pub on_cpu_ns: Option<u64>,
+    pub off_cpu: Amount,
+    /// The part of `off_cpu` in which the thread could have run: preempted, or woken and waiting for a CPU.
+    pub runnable_ns: u64,
+}
+
+impl ThreadTime {
+    pub fn wall_ns(&self) -> u64 {
+        self.off_cpu.weight.saturating_add(self.on_cpu_ns.unwrap_or(0))
+    }
+}
+
+pub struct Threads {
+    on_cpu: Option<(EventId, Event)>,
+    off_cpu: EventId,
+    preempted: Option<Field>,
+    runqueue_ns: Option<Field>,
+    ids: Catalog<(HostId, Pid, Tid)>,
+    /// Indexed like `ids`.
+    times: Vec<ThreadTime>,
+    slots: Memo<ThreadId, usize>,
+}
+
+impl Threads {
+    /// `None` for a recording without waits.
+    pub fn new(description: &Description) -> Option<Self> {
+        let (off_cpu, event) = wait_event(description)?;
+        let field = |name| event.fields.iter().find(|field| field.name == name).cloned();
+        Some(Self {
+            on_cpu: cpu_time_event(description).map(|(id, event)| (id, event.clone())),
+            off_cpu,
+            preempted: field("preempted"),
+            runqueue_ns: field("runqueue_ns"),
+            ids: Catalog::default(),
+            times: Vec::new(),
+            slots: Memo::default(),
+        })
+    }
+
+    pub fn add(&mut self, batch: &Batch) {
+        let on_cpu = self.on_cpu.as_ref().map(|(id, _)| *id);
+        for sample in batch.samples().filter(|it| it.event == self.off_cpu || Some(it.event) == on_cpu) {
+            let slot = *self.slots.get_or_insert_with(&batch.tables, sample.thread, || {
+                let thread = &batch.tables[sample.thread];
+                let slot = self.ids.id(&(thread.host, thread.pid, thread.tid)) as usize;
+                self.times.resize_with(self.ids.len(), ThreadTime::default);
+                self.times[slot].comm = thread.comm.clone();
+                slot
+            });
+            let (time, amount) = (&mut self.times[slot], Amount { weight: sample.period, samples: 1 });
+            if sample.event == self.off_cpu {
+                let read = |field: &Option<Field>| {
+                    field.as_ref().and_then(|field| field.bytes(batch.payload(sample))).map_or(0, unsigned)
+                };
+                let runnable =
+                    if read(&self.preempted) == 0 { read(&self.runqueue_ns) } else { sample.period };
+                time.off_cpu += amount;
+                time.runnable_ns = time.runnable_ns.saturating_add(runnable.min(sample.period));
+            } else {
+                time.on_cpu += amount;
+            }
+        }
+    }
+
+    /// Those that ran longest come first: most threads of a server wait all the time.
+    pub fn finish(mut self) -> Vec<ThreadTime> {
+        for (time, &ids) in self.times.iter_mut().zip(self.ids.values()) {
+            (time.host, time.pid, time.tid) = ids;
+            let Amount { weight, samples } = time.on_cpu;
+            time.on_cpu_ns = self.on_cpu.as_ref().and_then(|(_, event)| nanoseconds(event, samples, weight));
+        }
+        self.times.sort_by_key(|time| Reverse((time.on_cpu_ns, time.off_cpu.weight)));
+        self.times
+    }
+}
+
+pub fn wait_event(description: &Description) -> Option<(EventId, &Event)> {
+    events(description).find(|(_, event)| event.kind == EventKind::Wait)
+}

@@ -1,0 +1,184 @@
+//! Records as lines of JSON. The part of a line that depends on a thread, event or frame is rendered once.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Printer, change_name, push_hex};
+use crate::model::{
+    Batch, Counter, Description, FrameId, HostId, Memo, ModuleKind, Record, Sample, Tables, Task, TaskChange,
+    ThreadId, Timestamp, Value,
+};
+use crate::view::json::{joined, write, write_line};
+use crate::view::summary::{event_name, merged_host};
+
+pub struct Json<'a> {
+    description: &'a Description,
+    origin: Timestamp,
+    events: Vec<Vec<u8>>,
+    threads: Memo<ThreadId, Vec<u8>>,
+    frames: Memo<FrameId, Vec<u8>>,
+}
+
+/// Appends `,"key":value`.
+fn member(out: &mut Vec<u8>, key: &str, value: impl Serialize) -> io::Result<()> {
+    out.extend_from_slice(b",\"");
+    out.extend_from_slice(key.as_bytes());
+    out.extend_from_slice(b"\":");
+    write(out, &value)
+}
+
+/// What is in `slot`, once `render` has filled it.
+fn cached(
+    slot: &mut Option<Vec<u8>>,
+    render: impl FnOnce(&mut Vec<u8>) -> io::Result<()>,
+) -> io::Result<&[u8]> {
+    if slot.is_none() {
+        render(slot.insert(Vec::new()))?;
+    }
+    Ok(slot.as_deref().unwrap_or_default())
+}
+
+impl Printer for Json<'_> {
+    fn print(&mut self, batch: &Batch, record: &Record, out: &mut Vec<u8>) -> io::Result<()> {
+        let time = record.time().since(self.origin);
+        match record {
+            Record::Sample(sample) => self.sample(batch, sample, out),
+            Record::Task(task) => self.task(&batch.tables, task, out),
+            Record::Count(count) => {
+                let line = json!({
+                    "type": if count.counter == Counter::Lost { "lost" } else { "count" },
+                    "time": time,
+                    "start": count.since.since(self.origin),
+                    "counter": count.counter.name(),
+                    "count": count.amount,
+                    "cpu": count.cpu,
+                    "event": event_name(self.description, count.event),
+                });
+                self.line_of_host(count.host, line, out)
+            }
+            Record::Mark(mark) => {
+                let (kind, text) = (mark.kind.name(), mark.text.lossy());
+                let line = json!({"type": "mark", "time": time, "kind": kind, "text": text, "cpu": mark.cpu});
+                self.line_of_host(mark.host, line, out)
+            }
+        }
+    }
+}
+
+impl<'a> Json<'a> {
+    pub fn new(description: &'a Description, origin: Timestamp) -> io::Result<Self> {
+        let mut events = vec![Vec::new(); description.events.len()];
+        for (text, event) in events.iter_mut().zip(&description.events) {
+            member(text, "event", &event.name)?;
+        }
+        Ok(Self { description, origin, events, threads: Memo::default(), frames: Memo::default() })
+    }
+
+    fn line_of_host(&self, host: HostId, line: serde_json::Value, out: &mut Vec<u8>) -> io::Result<()> {
+        let host = merged_host(self.description, host).map(|name| json!({"host": name.lossy()}));
+        write_line(out, &joined(line, host.unwrap_or_default()))
+    }
+
+    fn thread(&mut self, tables: &Tables, id: ThreadId, late: bool, out: &mut Vec<u8>) -> io::Result<()> {
+        out.extend_from_slice(cached(self.threads.slot(tables, id), |text| {
+            let thread = &tables[id];
+            member(text, "pid", thread.pid)?;
+            member(text, "tid", thread.tid)?;
+            member(text, "comm", thread.comm.lossy())?;
+            merged_host(self.description, thread.host)
+                .map_or(Ok(()), |host| member(text, "host", host.lossy()))
+        })?);
+        if late { member(out, "late", true) } else { Ok(()) }
+    }
+
+    fn task(&mut self, tables: &Tables, task: &Task, out: &mut Vec<u8>) -> io::Result<()> {
+        write!(out, r#"{{"type":"{}""#, change_name(task.change))?;
+        member(out, "time", task.time.since(self.origin))?;
+        member(out, "cpu", task.cpu)?;
+        self.thread(tables, task.thread, task.late, out)?;
+        match task.change {
+            TaskChange::Fork { parent_pid, parent_tid } => {
+                member(out, "parent_pid", parent_pid)?;
+                member(out, "parent_tid", parent_tid)?;
+            }
+            TaskChange::SwitchIn => member(out, "direction", "in")?,
+            TaskChange::SwitchOut { preempted } => {
+                member(out, "direction", "out")?;
+                member(out, "preempted", preempted)?;
+            }
+            TaskChange::Exec | TaskChange::Rename | TaskChange::Exit => {}
+        }
+        out.write_all(b"}\n")
+    }
+
+    fn sample(&mut self, batch: &Batch, sample: &Sample, out: &mut Vec<u8>) -> io::Result<()> {
+        let (tables, event) = (&batch.tables, &self.description.events[sample.event.index()]);
+        let time = sample.time.since(self.origin);
+        out.extend_from_slice(br#"{"type":"sample""#);
+        member(out, "time", time)?;
+        if event.kind.is_interval() {
+            member(out, "start", time.saturating_sub(sample.period))?;
+        }
+        member(out, "cpu", sample.cpu)?;
+        self.thread(tables, sample.thread, sample.late, out)?;
+        out.extend_from_slice(&self.events[sample.event.index()]);
+        member(out, "period", sample.period)?;
+        member(out, "context", sample.context.name())?;
+        member(out, "cut", sample.cut.is_some())?;
+        if let Some(cause) = sample.cut {
+            member(out, "cut_reason", cause.name())?;
+        }
+        out.extend_from_slice(br#","stack":["#);
+        for frame in tables.walk(sample.stack) {
+            out.extend_from_slice(br#"{"ip":"0x"#);
+            push_hex(out, tables.address(sample.thread, frame).0, 0);
+            out.extend_from_slice(cached(self.frames.slot(tables, frame), |text| {
+                after_ip(tables, frame, text)
+            })?);
+        }
+        out.pop_if(|last| *last == b',');
+        out.extend_from_slice(br#"],"args":{"#);
+        for field in &event.fields {
+            write(out, &field.name)?;
+            out.push(b':');
+            write(out, &field.value(batch.payload(sample)).map(Arg))?;
+            out.push(b',');
+        }
+        out.pop_if(|last| *last == b',');
+        out.write_all(b"}}\n")
+    }
+}
+
+/// The rest of a frame's object after the digits of its `ip`, and the comma that follows it.
+fn after_ip(tables: &Tables, id: FrameId, out: &mut Vec<u8>) -> io::Result<()> {
+    let frame = &tables[id];
+    let module = frame.module.map(|module| &tables[module]);
+    out.push(b'"');
+    member(out, "symbol", tables.function(id))?;
+    member(out, "dso", module.map(|module| module.path.lossy()))?;
+    member(out, "kernel", module.is_some_and(|module| module.kind == ModuleKind::Kernel))?;
+    if frame.inlined {
+        member(out, "inlined", true)?;
+    }
+    if let Some(place) = &frame.line {
+        member(out, "file", place.file.lossy())?;
+        member(out, "line", place.line)?;
+    }
+    out.write_all(b"},")
+}
+
+struct Arg<'a>(Value<'a>);
+
+impl Serialize for Arg<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::Signed(number) => serializer.serialize_i64(number),
+            Value::Unsigned(number) => serializer.serialize_u64(number),
+            Value::Pointer(address) => serializer.collect_str(&format_args!("{address:#x}")),
+            Value::Text(bytes) => serializer.serialize_str(&String::from_utf8_lossy(bytes)),
+            Value::Array(array) => serializer.collect_seq(array.iter().map(Arg)),
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Records as text, laid out much as `perf script` does. Each thread and frame is rendered once.
+
+use std::fmt;
+use std::io::{self, Write};
+
+use super::{Printer, change_name, push_hex};
+use crate::model::{
+    Batch, CallGraph, Count, Counter, Cpu, Description, EventKind, FrameId, HostId, Memo, Record, Sample,
+    Tables, Task, TaskChange, ThreadId, Timestamp, UNKNOWN, Value, printable,
+};
+use crate::view::summary::{event_name, merged_host, unit};
+
+/// Counters that grow all the time in a sound recording. Their sums are in `info`.
+const ROUTINE: [Counter; 7] = [
+    Counter::Filtered,
+    Counter::Idle,
+    Counter::RingBytes,
+    Counter::Undecided,
+    Counter::ShortWaits,
+    Counter::ShortWaitNs,
+    Counter::TargetCpuNs,
+];
+
+pub struct Text<'a> {
+    description: &'a Description,
+    origin: Timestamp,
+    events: Vec<String>,
+    threads: Memo<ThreadId, String>,
+    frames: Memo<FrameId, String>,
+}
+
+impl Printer for Text<'_> {
+    fn print(&mut self, batch: &Batch, record: &Record, out: &mut Vec<u8>) -> io::Result<()> {
+        match record {
+            Record::Sample(sample) => self.sample(batch, sample, out),
+            Record::Task(task) => self.task(&batch.tables, task, out),
+            Record::Count(count) if ROUTINE.contains(&count.counter) => Ok(()),
+            Record::Count(count) => self.count(count, out),
+            Record::Mark(mark) => {
+                self.no_thread(mark.host, mark.cpu, mark.time, out)?;
+                writeln!(out, "mark: {} {}", mark.kind.name(), mark.text)
+            }
+        }
+    }
+}
+
+impl<'a> Text<'a> {
+    pub fn new(description: &'a Description, origin: Timestamp) -> Self {
+        let events = description.events.iter().map(|event| printable(&event.name).into_owned()).collect();
+        Self { description, origin, events, threads: Memo::default(), frames: Memo::default() }
+    }
+
+    fn thread(&mut self, tables: &Tables, id: ThreadId, out: &mut Vec<u8>) {
+        let text = self.threads.get_or_insert_with(tables, id, || {
+            let thread = &tables[id];
+            let host = host_column(self.description, thread.host);
+            format!("{host}{:>16} {:>7}/{:<7}", thread.comm, thread.pid, thread.tid)
+        });
+        out.extend_from_slice(text.as_bytes());
+    }
+
+    fn no_thread(
+        &self,
+        host: HostId,
+        cpu: Option<Cpu>,
+        time: Timestamp,
+        out: &mut Vec<u8>,
+    ) -> io::Result<()> {
+        write!(out, "{}{:32}", host_column(self.description, host), "")?;
+        self.place(cpu, time, out)
+    }
+
+    fn place(&self, cpu: Option<Cpu>, time: Timestamp, out: &mut Vec<u8>) -> io::Result<()> {
+        match cpu {
+            Some(cpu) => write!(out, " [{cpu:03}] ")?,
+            None => out.extend_from_slice(b"       "),
+        }
+        write!(out, "{:5}: ", Seconds(time.since(self.origin)))
+    }
+
+    fn count(&self, count: &Count, out: &mut Vec<u8>) -> io::Result<()> {
+        self.no_thread(count.host, count.cpu, count.time, out)?;
+        write!(out, "{}: {}", count.counter.name(), count.amount)?;
+        if let Some(event) = event_name(self.description, count.event) {
+            write!(out, " of {}", printable(event))?;
+        }
+        if count.since < count.time {
+            write!(out, " since {}", Seconds(count.since.since(self.origin)))?;
+        }
+        writeln!(out)
+    }
+
+    fn task(&mut self, tables: &Tables, task: &Task, out: &mut Vec<u8>) -> io::Result<()> {
+        self.thread(tables, task.thread, out);
+        self.place(Some(task.cpu), task.time, out)?;
+        out.extend_from_slice(change_name(task.change).as_bytes());
+        match task.change {
+            TaskChange::Fork { parent_pid, parent_tid } => write!(out, " from {parent_pid}/{parent_tid}")?,
+            TaskChange::SwitchIn => write!(out, " in")?,
+            TaskChange::SwitchOut { preempted } => {
+                write!(out, " out{}", if preempted { ", preempted" } else { "" })?
+            }
+            TaskChange::Exec | TaskChange::Rename | TaskChange::Exit => {}
+        }
+        writeln!(out, "{}", if task.late { " (late)" } else { "" })
+    }
+
+    fn sample(&mut self, batch: &Batch, sample: &Sample, out: &mut Vec<u8>) -> io::Result<()> {
+        let (tables, event) = (&batch.tables, &self.description.events[sample.event.index()]);
+        self.thread(tables, sample.thread, out);
+        self.place(Some(sample.cpu), sample.time, out)?;
+        write!(out, "{}:", self.events[sample.event.index()])?;
+        if sample.period != 1 || !matches!(event.kind, EventKind::Tracepoint | EventKind::Probe) {
+            write!(out, " {} {}", sample.period, unit(event))?;
+        }
+        for field in &event.fields {
+            if let Some(value) = field.value(batch.payload(sample)) {
+                write!(out, " {}={}", printable(&field.name), Arg(value))?;
+            }
+        }
+        if sample.late {
+            out.extend_from_slice(b" (late)");
+        }
+        let on_one_line = event.call_graph == CallGraph::None && tables.walk(sample.stack).nth(1).is_none();
+        for frame in tables.walk(sample.stack) {
+            out.extend_from_slice(if on_one_line { b"  " } else { b"\n\t" });
+            push_hex(out, tables.address(sample.thread, frame).0, if on_one_line { 0 } else { 16 });
+            out.extend_from_slice(
+                self.frames.get_or_insert_with(tables, frame, || describe(tables, frame)).as_bytes(),
+            );
+        }
+        if let Some(cause) = sample.cut {
+            write!(out, "{}[cut: {}]", if on_one_line { " " } else { "\n\t" }, cause.name())?;
+        }
+        out.write_all(if on_one_line { b"\n" } else { b"\n\n" })
+    }
+}
+
+fn host_column(description: &Description, host: HostId) -> String {
+    merged_host(description, host).map(|name| format!("{name:<12} ")).unwrap_or_default()
+}
+
+/// All that follows a frame's address.
+fn describe(tables: &Tables, id: FrameId) -> String {
+    let frame = &tables[id];
+    let named = frame.symbol.map(|symbol| &tables[symbol]).filter(|symbol| !symbol.name.is_empty());
+    let offset = named.filter(|_| !frame.inlined).and_then(|symbol| frame.position.checked_sub(symbol.start));
+    let text = format!(
+        " {}{} ({}){}{}",
+        tables.function(id).unwrap_or(UNKNOWN.into()),
+        offset.map(|offset| format!("+{offset:#x}")).unwrap_or_default(),
+        frame.module.map_or(UNKNOWN.into(), |module| tables[module].path.lossy()),
+        frame
+            .line
+            .as_ref()
+            .map(|place| format!(" {}:{}", place.file.lossy(), place.line))
+            .unwrap_or_default(),
+        if frame.inlined { " (inlined)" } else { "" },
+    );
+    printable(&text).into_owned()
+}
+
+/// Nanoseconds, shown as seconds. A width applies to the whole seconds.
+struct Seconds(u64);
+
+impl fmt::Display for Seconds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (self.0 / 1_000_000_000).fmt(f)?;
+        write!(f, ".{:09}", self.0 % 1_000_000_000)
+    }
+}
+
+struct Arg<'a>(Value<'a>);
+
+impl fmt::Display for Arg<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Value::Signed(number) => number.fmt(f),
+            Value::Unsigned(number) => number.fmt(f),
+            Value::Pointer(address) => write!(f, "{address:#x}"),
+            Value::Text(bytes) => printable(&String::from_utf8_lossy(bytes)).fmt(f),
+            Value::Array(array) => {
+                let items = array.iter().map(|item| fmt::from_fn(move |f| Arg(item).fmt(f)));
+                f.debug_list().entries(items).finish()
+            }
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! All that is known of a recording once it has been read to its end, and the JSON of `info`.
+
+use serde_json::{Map, Value, json};
+
+use super::json::joined;
+use super::missing::{self, events};
+use super::{Ledger, Tally};
+use crate::model::{
+    Batch, CallGraph, Counter, Cpu, Cut, Description, Event, EventId, EventKind, HostId, Mode, Name, Rate,
+    Source, SourceStatus, Timestamp,
+};
+
+/// The counters that are about samples, and so belong to an event and a CPU.
+pub const SAMPLE_COUNTERS: [Counter; 5] =
+    [Counter::Filtered, Counter::Lost, Counter::Idle, Counter::Throttled, Counter::Undecided];
+
+pub struct Summary {
+    pub description: Description,
+    pub ledger: Ledger,
+    pub status: SourceStatus,
+    /// What printed times count from.
+    pub origin: Timestamp,
+}
+
+impl Summary {
+    /// Reads `source` to its end, showing each batch to `visit`.
+    pub fn read(
+        source: &mut dyn Source,
+        origin: Timestamp,
+        mut visit: impl FnMut(&Batch),
+    ) -> anyhow::Result<Self> {
+        let mut ledger = Ledger::new(source.description());
+        while let Some(batch) = source.next_batch()? {
+            ledger.add(batch);
+            visit(batch);
+        }
+        Ok(Self { description: source.description().clone(), ledger, status: source.status(), origin })
+    }
+
+    pub fn duration_ns(&self) -> u64 {
+        self.status.end.since(self.description.start.monotonic)
+    }
+
+    pub fn file_bytes(&self) -> u64 {
+        self.status.bytes_total.unwrap_or(self.status.bytes_read)
+    }
+
+    /// Sentences on what the recording as a whole lacks, damage first.
+    pub fn missing(&self) -> Vec<String> {
+        let mut sentences = missing::damage(&self.status, Some(self.origin));
+        sentences.extend(missing::of_recording(&self.description, &self.ledger, self.status.end));
+        sentences
+    }
+
+    pub fn event_name(&self, event: Option<EventId>) -> Option<&str> {
+        event_name(&self.description, event)
+    }
+
+    /// `entry` with the key `host`, in a merged recording.
+    pub fn with_host(&self, host: HostId, entry: Value) -> Value {
+        match merged_host(&self.description, host) {
+            Some(name) => joined(entry, json!({"host": name.lossy()})),
+            None => entry,
+        }
+    }
+
+    pub fn json(&self) -> Value {
+        let Self { description, ledger, status, origin } = self;
+        let total = ledger.total();
+        let cpu = |(&(host, cpu), tally): (&(HostId, Cpu), &Tally)| {
+            self.with_host(host, joined(json!({"cpu": cpu}), tally_json(tally)))
+        };
+        let events = events(description).map(|(id, event)| {
+            let tally = ledger.event(id);
+            let cpus: Vec<_> = ledger.cpus_of(id).iter().map(|(key, &tally)| cpu((key, tally))).collect();
+            joined(
+                joined(event_json(event), tally_json(&tally)),
+                json!({"weight": tally.weight, "cpus": cpus}),
+            )
+        });
+        let hosts = description.hosts.iter().map(|host| {
+            json!({
+                "name": host.name.lossy(),
+                "kernel": host.kernel_release.lossy(),
+                "architecture": host.architecture.lossy(),
+                "cpus": host.cpus,
+            })
+        });
+        let gaps = ledger.gaps().into_iter().map(|gap| {
+            let entry = json!({
+                "kind": gap.counter.name(),
+                "start": gap.from.since(*origin),
+                "end": gap.to.since(*origin),
+                "count": gap.amount,
+                "cpu": gap.cell.cpu,
+                "event": self.event_name(gap.cell.event),
+            });
+            self.with_host(gap.cell.host, entry)
+        });
+        let pauses = ledger.pauses().into_iter().map(|pause| {
+            let end = pause.to.unwrap_or(status.end).since(*origin);
+            self.with_host(pause.host, json!({"start": pause.from.since(*origin), "end": end}))
+        });
+        let marks = ledger.marks().iter().map(|mark| {
+            let (time, kind, text) = (mark.time.since(*origin), mark.kind.name(), mark.text.lossy());
+            self.with_host(mark.host, json!({"time": time, "kind": kind, "text": text, "cpu": mark.cpu}))
+        });
+        let damage = status.damage.iter().map(|damage| {
+            json!({
+                "cause": damage.cause,
+                "offset": damage.bytes.start,
+                "bytes": damage.bytes.end.saturating_sub(damage.bytes.start),
+                "start": damage.from.since(*origin),
+                "end": damage.to.map(|to| to.since(*origin)),
+            })
+        });
+        let facts = json!({
+            "format_version": status.format_version,
+            "mode": description.mode.name(),
+            "complete": status.damage.is_empty(),
+            "duration_ns": self.duration_ns(),
+            "start": {
+                "monotonic_ns": description.start.monotonic.to_string(),
+                "unix_ns": description.start.unix_ns.to_string(),
+            },
+            "recorder": description.recorder,
+            "command_line": description.command_line.iter().map(Name::lossy).collect::<Vec<_>>(),
+            "target": description.target,
+            "filter": description.filter,
+            "notes": description.notes.iter().chain(&status.notes).collect::<Vec<_>>(),
+            "hosts": hosts.collect::<Value>(),
+            "samples": tally_json(&total),
+            "sampled_cpu_ns": missing::sampled_cpu_ns(description, ledger),
+            "events": events.collect::<Value>(),
+            "cpus": ledger.cpus().iter().map(cpu).collect::<Value>(),
+            "bytes": {"ring": total.count(Counter::RingBytes), "file": self.file_bytes()},
+            "gaps": gaps.collect::<Value>(),
+            "pauses": pauses.collect::<Value>(),
+            "marks": marks.collect::<Value>(),
+            "marks_left_out": ledger.marks_left_out(),
+            "damage": damage.collect::<Value>(),
+        });
+        let others = Counter::ALL.into_iter().filter(|counter| !SAMPLE_COUNTERS.contains(counter));
+        let others = others.filter(|&counter| counter != Counter::RingBytes).chain([Counter::Throttled]);
+        joined(facts, counters_json(&total, others))
+    }
+}
+
+/// The name of `host`, if the recording was merged: otherwise there is nothing to tell apart.
+pub fn merged_host(description: &Description, host: HostId) -> Option<&Name> {
+    let host = description.hosts.get(usize::from(host.0))?;
+    (description.mode == Mode::Merged || description.hosts.len() > 1).then_some(&host.name)
+}
+
+pub fn event_name(description: &Description, event: Option<EventId>) -> Option<&str> {
+    Some(&description.events.get(event?.index())?.name)
+}
+
+/// What a period of `event` counts.
+pub fn unit(event: &Event) -> &'static str {
+    match event.kind {
+        kind if kind.counts_nanoseconds() => "ns",
+        EventKind::Cycles => "cycles",
+        _ => "events",
+    }
+}
+
+pub fn call_graph_name(event: &Event) -> &'static str {
+    match event.call_graph {
+        CallGraph::None => "none",
+        CallGraph::FramePointers => "fp",
+        CallGraph::Whole => "auto",
+    }
+}
+
+fn event_json(event: &Event) -> Value {
+    let (frequency, period) = match event.rate {
+        Rate::Frequency(hz) => (Some(hz), None),
+        Rate::Period(period) => (None, Some(period)),
+    };
+    json!({
+        "name": event.name,
+        "unit": unit(event),
+        "frequency": frequency,
+        "period": period,
+        "call_graph": call_graph_name(event),
+        "user": !event.excludes_user,
+        "kernel": !event.excludes_kernel,
+        "fields": event.fields.iter().map(|field| &field.name).collect::<Vec<_>>(),
+    })
+}
+
+pub fn tally_json(tally: &Tally) -> Value {
+    let causes = Cut::ALL.into_iter().filter(|&cause| tally.cut_by(cause) > 0);
+    let causes: Map<_, _> = causes.map(|cause| (cause.name().into(), tally.cut_by(cause).into())).collect();
+    let samples =
+        json!({"written": tally.written, "late": tally.late, "cut": tally.cut(), "cut_reasons": causes});
+    joined(samples, counters_json(tally, SAMPLE_COUNTERS))
+}
+
+fn counters_json(tally: &Tally, counters: impl IntoIterator<Item = Counter>) -> Value {
+    counters.into_iter().map(|counter| (counter.name(), tally.count(counter))).collect()
+}
