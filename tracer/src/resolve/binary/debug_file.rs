@@ -1,0 +1,78 @@
+//! Finds what was stripped from a binary: its separate debug file, and its MiniDebugInfo.
+
+use std::ffi::OsStr;
+use std::fmt::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use object::Endian;
+
+use super::contents::{Contents, Handle, MAX_READ};
+use super::elf::{Elf, same_build_id};
+use crate::model::until_nul;
+use crate::resolve::files::{Links, open_regular};
+
+const DEBUG_FOLDER: &str = "usr/lib/debug";
+const MAX_MINI_DEBUG_INFO: usize = 64 << 20;
+
+/// Opens the ELF file at `path`, whatever it turns out to be.
+pub fn open(path: &Path) -> Option<Elf> {
+    let file = open_regular(rustix::fs::CWD, path, Links::Follow).ok()?;
+    let metadata = file.metadata().ok()?;
+    Elf::parse(Contents::File(Handle::new(file, &metadata, vec![path.to_owned()]))).ok()
+}
+
+/// The debug file that is filed under `build_id` below `root`.
+pub fn by_build_id(build_id: &[u8], root: &Path) -> Option<Elf> {
+    let (first, rest) = build_id.split_first()?;
+    let mut name = format!(".build-id/{first:02x}/");
+    rest.iter().try_for_each(|byte| write!(name, "{byte:02x}")).ok()?;
+    open(&root.join(DEBUG_FOLDER).join(name + ".debug")).filter(|it| same_build_id(&it.build_id, build_id))
+}
+
+/// The debug file of `binary`, which is at `path` below one of `roots`. It is looked for where gdb looks.
+pub fn find(binary: &Elf, path: &Path, roots: &[PathBuf]) -> Option<Elf> {
+    let filed = roots.iter().find_map(|root| by_build_id(&binary.build_id, root));
+    filed.or_else(|| by_debug_link(binary, path, roots))
+}
+
+fn by_debug_link(binary: &Elf, path: &Path, roots: &[PathBuf]) -> Option<Elf> {
+    let link = binary.read_section(binary.section(".gnu_debuglink")?).ok()?;
+    let name = Path::new(OsStr::from_bytes(until_nul(&link))).file_name()?;
+    let checksum = binary.endian.read_u32(*link.last_chunk()?);
+    let folder = path.parent()?.strip_prefix("/").ok()?;
+    let folders = [folder.to_owned(), folder.join(".debug"), Path::new(DEBUG_FOLDER).join(folder)];
+    (roots.iter())
+        .flat_map(|root| folders.iter().map(|folder| root.join(folder).join(name)))
+        .filter_map(|place| open(&place))
+        // The link may bear the binary's own name.
+        .filter(|debug| debug.section(".symtab").is_some() || debug.section(".debug_info").is_some())
+        .find(|debug| match binary.build_id.is_empty() {
+            true => checksum_of(&debug.contents) == Some(checksum),
+            false => debug.build_id == binary.build_id,
+        })
+}
+
+fn checksum_of(contents: &Contents) -> Option<u32> {
+    const PIECE: u64 = 1 << 20;
+    let size = Some(contents.size()).filter(|&size| size <= MAX_READ)?;
+    let mut hasher = crc32fast::Hasher::new();
+    for offset in (0..size).step_by(PIECE as usize) {
+        hasher.update(&contents.read(offset, PIECE.min(size - offset)).ok()?);
+    }
+    Some(hasher.finalize())
+}
+
+/// The compressed ELF file, inside `binary`, that lists the functions which .dynsym leaves out.
+pub fn mini_debug_info(binary: &Elf) -> Result<Option<Elf>> {
+    let Some(section) = binary.section(".gnu_debugdata") else { return Ok(None) };
+    let packed = binary.read_section(section)?;
+    // Zeroed pages cost nothing until they are written, and a full slice refuses more.
+    let mut unpacked = vec![0; MAX_MINI_DEBUG_INFO];
+    let mut room = unpacked.as_mut_slice();
+    lzma_rs::xz_decompress(&mut packed.as_slice(), &mut room).context("its MiniDebugInfo is malformed")?;
+    let len = MAX_MINI_DEBUG_INFO - room.len();
+    unpacked.truncate(len);
+    Elf::parse(Contents::Memory(unpacked.into())).map(Some)
+}

@@ -1,0 +1,208 @@
+//! The headers of an ELF file: where its segments and sections are, and what it calls itself.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use object::elf::{self, FileHeader32, FileHeader64};
+use object::read::elf::{CompressionHeader, Dyn, FileHeader, NoteIterator, ProgramHeader, SectionHeader};
+use object::{CompressedData, CompressionFormat, Endianness, Pod};
+
+use super::contents::{Contents, MAX_READ};
+use crate::model::{FileOffset, Name, until_nul};
+
+/// Headers are read for every binary that is mapped, so their limits are tight.
+const MAX_HEADER_BYTES: u64 = 4 << 20;
+const MAX_NOTE_BYTES: u64 = 64 << 10;
+const MAX_NOTE_SEGMENTS: usize = 16;
+
+pub struct Elf {
+    pub contents: Contents,
+    pub endian: Endianness,
+    pub is_64: bool,
+    pub machine: u16,
+    /// Where the kernel starts it. A library has no such place, whatever its header says.
+    pub entry: Option<u64>,
+    pub build_id: Vec<u8>,
+    pub soname: Option<Name>,
+    pub eh_frame_hdr: Option<Extent>,
+    pub sections: Vec<Section>,
+    segments: Vec<Extent>,
+}
+
+/// A run of bytes, in the file and at the address that the linker gave it.
+#[derive(Clone, Copy, Debug)]
+pub struct Extent {
+    pub offset: u64,
+    pub address: u64,
+    pub size: u64,
+}
+
+impl Extent {
+    pub fn addresses(&self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.size)
+    }
+}
+
+pub struct Section {
+    pub name: Box<[u8]>,
+    pub kind: u32,
+    pub flags: u64,
+    pub link: usize,
+    pub entry_size: u64,
+    pub extent: Extent,
+}
+
+impl Section {
+    pub fn is_code(&self) -> bool {
+        self.flags & u64::from(elf::SHF_EXECINSTR) != 0
+    }
+}
+
+impl Elf {
+    pub fn parse(contents: Contents) -> Result<Self> {
+        let header = contents.read(0, contents.size().min(64))?;
+        match header.strip_prefix(&elf::ELFMAG).and_then(<[u8]>::first) {
+            Some(&elf::ELFCLASS64) => Self::parse_as::<FileHeader64<Endianness>>(contents, &header),
+            Some(&elf::ELFCLASS32) => Self::parse_as::<FileHeader32<Endianness>>(contents, &header),
+            _ => bail!("it is not an ELF file"),
+        }
+    }
+
+    fn parse_as<H: FileHeader<Endian = Endianness>>(contents: Contents, header: &[u8]) -> Result<Self> {
+        let header = H::parse(header)?;
+        let endian = header.endian()?;
+        let programs: Vec<H::ProgramHeader> =
+            read_array(&contents, header.e_phoff(endian).into(), header.e_phnum(endian).into())?;
+        let of_kind = |kind| programs.iter().filter(move |program| program.p_type(endian) == kind);
+        let extent = |program: &H::ProgramHeader| Extent {
+            offset: program.p_offset(endian).into(),
+            address: program.p_vaddr(endian).into(),
+            size: program.p_filesz(endian).into(),
+        };
+        let build_id = of_kind(elf::PT_NOTE).take(MAX_NOTE_SEGMENTS).find_map(|program| {
+            let notes = contents.read(extent(program).offset, extent(program).size.min(MAX_NOTE_BYTES));
+            build_id_in_notes::<H>(endian, program.p_align(endian), &notes.ok()?)
+        });
+        let dynamic: Vec<H::Dyn> = (of_kind(elf::PT_DYNAMIC).next().map(extent))
+            .and_then(|at| read_array(&contents, at.offset, at.size / size_of::<H::Dyn>() as u64).ok())
+            .unwrap_or_default();
+        let tag = |tag: i64| -> Option<u64> {
+            dynamic.iter().find(|entry| entry.d_tag(endian).into() == tag).map(|e| e.d_val(endian).into())
+        };
+        let is_program = of_kind(elf::PT_INTERP).next().is_some() || tag(elf::DT_NEEDED).is_none();
+        let mut file = Self {
+            endian,
+            is_64: header.is_class_64(),
+            machine: header.e_machine(endian),
+            entry: Some(header.e_entry(endian).into()).filter(|&entry| is_program && entry != 0),
+            build_id: build_id.unwrap_or_default(),
+            soname: None,
+            eh_frame_hdr: of_kind(elf::PT_GNU_EH_FRAME).next().map(extent),
+            // A program runs without section headers, and so can we unwind it.
+            sections: read_sections(&contents, header, endian).unwrap_or_default(),
+            segments: of_kind(elf::PT_LOAD).map(extent).collect(),
+            contents,
+        };
+        file.soname = (tag(elf::DT_STRTAB).zip(tag(elf::DT_SONAME)))
+            .and_then(|(strings, at)| file.read_at(strings.checked_add(at)?, 256).ok())
+            .map(|bytes| Name::until_nul(&bytes))
+            .filter(|name| !name.is_empty());
+        Ok(file)
+    }
+
+    /// The address that the linker gave to `offset`.
+    pub fn address_of(&self, offset: FileOffset) -> Option<u64> {
+        self.segments.iter().find_map(|segment| {
+            let within = offset.0.checked_sub(segment.offset).filter(|&within| within < segment.size)?;
+            segment.address.checked_add(within)
+        })
+    }
+
+    /// At most `len` bytes from `address`, up to the end of its segment.
+    pub fn read_at(&self, address: u64, len: u64) -> Result<Vec<u8>> {
+        let segment = self.segments.iter().find(|segment| segment.addresses().contains(&address));
+        let segment = segment.context("it refers to an address outside its segments")?;
+        let within = address - segment.address;
+        self.contents.read(segment.offset.saturating_add(within), len.min(segment.size - within))
+    }
+
+    /// The section called `name`, if its contents are in this file.
+    pub fn section(&self, name: &str) -> Option<&Section> {
+        self.sections.iter().find(|it| *it.name == *name.as_bytes() && it.kind != elf::SHT_NOBITS)
+    }
+
+    /// The contents of `section`, decompressed.
+    pub fn read_section(&self, section: &Section) -> Result<Vec<u8>> {
+        let bytes = self.contents.read(section.extent.offset, section.extent.size)?;
+        match (section.flags & u64::from(elf::SHF_COMPRESSED) != 0, self.is_64) {
+            (false, _) => Ok(bytes),
+            (true, true) => decompress::<elf::CompressionHeader64<Endianness>>(self.endian, &bytes),
+            (true, false) => decompress::<elf::CompressionHeader32<Endianness>>(self.endian, &bytes),
+        }
+    }
+}
+
+pub fn build_id_in_notes<H: FileHeader>(endian: H::Endian, align: H::Word, notes: &[u8]) -> Option<Vec<u8>> {
+    let mut notes = NoteIterator::<H>::new(endian, align, notes).ok()?;
+    std::iter::from_fn(|| notes.next().ok()?)
+        .find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(endian) == elf::NT_GNU_BUILD_ID)
+        .map(|note| note.desc().to_vec())
+}
+
+/// Whether two build ids are the same. perf.data files and the kernel keep 20 bytes, padded with zeros.
+pub fn same_build_id(a: &[u8], b: &[u8]) -> bool {
+    let padded = |id: &[u8]| std::array::from_fn::<u8, 20, _>(|at| id.get(at).copied().unwrap_or(0));
+    !a.is_empty() && !b.is_empty() && padded(a) == padded(b)
+}
+
+/// As many whole `T`s as `bytes` holds.
+pub fn array_in<T: Pod>(bytes: &[u8]) -> &[T] {
+    object::slice_from_bytes(bytes, bytes.len() / size_of::<T>()).map_or(&[], |(items, _)| items)
+}
+
+/// The string at `offset` in a string table; empty if there is none.
+pub fn string_at(strings: &[u8], offset: u32) -> &[u8] {
+    /// Bounds the work that a table without terminators can cause.
+    const MAX_NAME: usize = 16 << 10;
+    let rest = strings.get(offset as usize..).unwrap_or_default();
+    until_nul(&rest[..rest.len().min(MAX_NAME)])
+}
+
+fn read_array<T: Pod>(contents: &Contents, offset: u64, count: u64) -> Result<Vec<T>> {
+    let len = count.saturating_mul(size_of::<T>() as u64);
+    ensure!(len <= MAX_HEADER_BYTES, "its headers are too large");
+    Ok(array_in(&contents.read(offset, len)?).to_vec())
+}
+
+fn read_sections<H: FileHeader>(contents: &Contents, header: &H, endian: H::Endian) -> Result<Vec<Section>> {
+    let headers: Vec<H::SectionHeader> =
+        read_array(contents, header.e_shoff(endian).into(), header.e_shnum(endian).into())?;
+    let names = headers.get(usize::from(header.e_shstrndx(endian))).context("no section names")?;
+    let names_len = names.sh_size(endian).into().min(MAX_HEADER_BYTES);
+    let names = contents.read(names.sh_offset(endian).into(), names_len)?;
+    let section = |header: &H::SectionHeader| Section {
+        name: string_at(&names, header.sh_name(endian)).iter().copied().take(32).collect(),
+        kind: header.sh_type(endian),
+        flags: header.sh_flags(endian).into(),
+        link: header.sh_link(endian) as usize,
+        entry_size: header.sh_entsize(endian).into(),
+        extent: Extent {
+            offset: header.sh_offset(endian).into(),
+            address: header.sh_addr(endian).into(),
+            size: header.sh_size(endian).into(),
+        },
+    };
+    Ok(headers.iter().map(section).collect())
+}
+
+fn decompress<H: CompressionHeader>(endian: H::Endian, bytes: &[u8]) -> Result<Vec<u8>> {
+    let (header, data) = object::from_bytes::<H>(bytes).map_err(|()| anyhow!("a section is cut short"))?;
+    let format = match header.ch_type(endian) {
+        elf::ELFCOMPRESS_ZLIB => CompressionFormat::Zlib,
+        elf::ELFCOMPRESS_ZSTD => CompressionFormat::Zstandard,
+        other => bail!("a section is compressed by unknown method {other}"),
+    };
+    let uncompressed_size = header.ch_size(endian).into();
+    ensure!(uncompressed_size <= MAX_READ, "a section unpacks to more than {MAX_READ} bytes");
+    Ok(CompressedData { format, data, uncompressed_size }.decompress()?.into_owned())
+}

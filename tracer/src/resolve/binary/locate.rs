@@ -1,0 +1,121 @@
+//! Opens the very file that a process mapped, or none.
+
+use std::ffi::OsStr;
+use std::fs::{File, Metadata};
+use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, ensure};
+
+use super::contents::{Contents, Handle};
+use super::elf::{Elf, same_build_id};
+use crate::model::{FileIdentity, RawMapping, Tid, Timestamp};
+use crate::resolve::files::{Links, file_time, open_regular};
+
+const REPLACED: &str = "it was replaced after it was mapped";
+
+/// A mapping whose file is wanted.
+pub struct Request<'a> {
+    pub mapping: &'a RawMapping<'a>,
+    /// A thread of the process, if /proc describes it. Its main thread may be gone.
+    pub thread: Option<Tid>,
+    /// When the file is known to have been mapped.
+    pub time: Timestamp,
+}
+
+impl Request<'_> {
+    pub fn path(&self) -> &[u8] {
+        self.mapping.path.strip_suffix(b" (deleted)").unwrap_or(self.mapping.path)
+    }
+
+    pub fn build_id(&self) -> &[u8] {
+        match self.mapping.identity {
+            FileIdentity::BuildId(id) => id,
+            _ => &[],
+        }
+    }
+
+    /// The process's root and ours.
+    pub fn roots(&self) -> Vec<PathBuf> {
+        self.thread.map(|tid| format!("/proc/{tid}/root").into()).into_iter().chain(["/".into()]).collect()
+    }
+
+    /// Where the file may be, surest first.
+    fn places(&self) -> Vec<(PathBuf, Links)> {
+        let path = Path::new(OsStr::from_bytes(self.path()));
+        let Some(tid) = self.thread else { return vec![(path.to_owned(), Links::Follow)] };
+        let start = self.mapping.start.0;
+        let end = start.saturating_add(self.mapping.len);
+        vec![
+            (format!("/proc/{tid}/map_files/{start:x}-{end:x}").into(), Links::Follow),
+            // The kernel's paths hold no links, so a link is something that was put there later.
+            (
+                Path::new(&format!("/proc/{tid}/root")).join(path.strip_prefix("/").unwrap_or(path)),
+                Links::Refuse,
+            ),
+            (path.to_owned(), Links::Refuse),
+            // Without root, the only way to a deleted program.
+            (format!("/proc/{tid}/exe").into(), Links::Follow),
+        ]
+    }
+
+    pub fn open(&self) -> Result<Elf> {
+        let is_identified = match self.mapping.identity {
+            FileIdentity::BuildId(_) => true,
+            FileIdentity::Inode { .. } => self.thread.is_some(),
+            FileIdentity::Unknown => false,
+        };
+        ensure!(is_identified, "the recording has no build id for it");
+        let places = self.places();
+        let mut failure = anyhow!("it is no longer there");
+        for (place, links) in &places {
+            let is_by_path = *links == Links::Refuse || self.thread.is_none();
+            let outcome = match open_regular(rustix::fs::CWD, place, *links) {
+                Ok(file) => self.verify(file, is_by_path, &places),
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                Err(error) => Err(error.into()),
+            };
+            match outcome {
+                Ok(elf) => return Ok(elf),
+                Err(error) if is_by_path => failure = error,
+                Err(_) => {}
+            }
+        }
+        Err(failure)
+    }
+
+    fn verify(&self, file: File, is_by_path: bool, places: &[(PathBuf, Links)]) -> Result<Elf> {
+        let metadata = file.metadata()?;
+        if let FileIdentity::Inode { major, minor, inode, .. } = self.mapping.identity {
+            ensure!(is_inode(&file, &metadata, rustix::fs::makedev(major, minor), inode), REPLACED);
+            // An inode can be rewritten, or freed and used again. A copy can bring its mtime along, but not its
+            // ctime; that also moves when a file is deleted, which is harmless while the process holds it.
+            let is_held_unwritten =
+                !is_by_path && file_time(metadata.mtime(), metadata.mtime_nsec()) <= self.time;
+            ensure!(self.predates(&metadata) || is_held_unwritten, REPLACED);
+        }
+        let places = places.iter().map(|(place, _)| place.clone()).collect();
+        let elf = Elf::parse(Contents::File(Handle::new(file, &metadata, places)))?;
+        ensure!(self.build_id().is_empty() || same_build_id(&elf.build_id, self.build_id()), REPLACED);
+        Ok(elf)
+    }
+
+    /// Whether nothing has happened to a file since the mapping was made.
+    pub fn predates(&self, metadata: &Metadata) -> bool {
+        file_time(metadata.ctime(), metadata.ctime_nsec()) <= self.time
+    }
+}
+
+/// On btrfs and overlayfs, `stat` and the kernel's mapping records give different devices for one file, and
+/// overlayfs may put the number of a layer in the inode number's top bits.
+fn is_inode(file: &File, metadata: &Metadata, device: u64, inode: u64) -> bool {
+    const BELOW_LAYER: u64 = (1 << 48) - 1;
+    let renumbers = || {
+        let kinds = [libc::BTRFS_SUPER_MAGIC as u32, libc::OVERLAYFS_SUPER_MAGIC as u32];
+        rustix::fs::fstatfs(file).is_ok_and(|system| kinds.contains(&(system.f_type as u32)))
+    };
+    (metadata.dev(), metadata.ino()) == (device, inode)
+        || (metadata.ino() & BELOW_LAYER == inode & BELOW_LAYER && renumbers())
+}

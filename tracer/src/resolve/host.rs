@@ -1,0 +1,39 @@
+//! Describes the machine that we run on.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+
+use object::{Endianness, elf::FileHeader64};
+
+use super::binary::build_id_in_notes;
+use super::kallsyms::Line;
+use crate::model::{Address, Host};
+
+/// `_text` is among the first symbols, after the per-CPU variables at most.
+const TEXT_SEARCH_BYTES: u64 = 128 << 10;
+
+/// This machine, without its CPUs. It must not read all of kallsyms: it is on the start-up path.
+pub fn this_host() -> Host {
+    let uname = rustix::system::uname();
+    Host {
+        name: uname.nodename().to_bytes().into(),
+        kernel_release: uname.release().to_bytes().into(),
+        architecture: uname.machine().to_bytes().into(),
+        cpus: Vec::new(),
+        kernel_build_id: kernel_build_id().unwrap_or_default(),
+        kernel_text: kernel_text(),
+    }
+}
+
+fn kernel_build_id() -> Option<Vec<u8>> {
+    let notes = std::fs::read("/sys/kernel/notes").ok()?;
+    build_id_in_notes::<FileHeader64<Endianness>>(Endianness::default(), 4, &notes)
+}
+
+fn kernel_text() -> Option<Address> {
+    let lines = BufReader::new(File::open("/proc/kallsyms").ok()?.take(TEXT_SEARCH_BYTES)).split(b'\n');
+    let address = lines
+        .map_while(Result::ok)
+        .find_map(|line| Line::parse(&line).filter(|line| line.name == b"_text").map(|line| line.address))?;
+    (address != 0).then_some(Address(address))
+}

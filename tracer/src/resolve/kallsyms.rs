@@ -1,0 +1,182 @@
+//! The table of kernel functions in /proc/kallsyms.
+
+use std::io::BufRead;
+use std::ops::Range;
+
+use super::binary::alias_rank;
+use crate::model::Name;
+
+/// How far a function outside the core kernel is taken to reach when nothing says where it ends.
+const PAGE: u64 = 4096;
+
+/// One line: `ffffffffc0a01000 t ext4_read_folio\t[ext4]`.
+pub struct Line<'a> {
+    pub address: u64,
+    pub name: &'a [u8],
+    kind: u8,
+    /// With its brackets; empty for the core kernel.
+    module: &'a [u8],
+}
+
+impl<'a> Line<'a> {
+    pub fn parse(line: &'a [u8]) -> Option<Self> {
+        let (address, [b' ', kind, b' ', rest @ ..]) = line.split_at(memchr::memchr(b' ', line)?) else {
+            return None;
+        };
+        let address = u64::from_str_radix(str::from_utf8(address).ok()?, 16).ok()?;
+        let (name, module) = rest.split_at(memchr::memchr(b'\t', rest).unwrap_or(rest.len()));
+        Some(Self { address, name: name.trim_ascii_end(), kind: *kind, module: module.trim_ascii() })
+    }
+}
+
+/// A loadable module and where its code is, from /proc/modules.
+pub type LoadedModule = (Name, Range<u64>);
+
+pub fn loaded_modules() -> Vec<LoadedModule> {
+    let parse = |line: &str| {
+        let mut fields = line.split(' ');
+        let (name, size) = (fields.next()?, fields.next()?.parse().ok()?);
+        let start = u64::from_str_radix(fields.nth(3)?.strip_prefix("0x")?, 16).ok()?;
+        Some((format!("[{name}]").as_str().into(), start..start.saturating_add(size)))
+    };
+    std::fs::read_to_string("/proc/modules").unwrap_or_default().lines().filter_map(parse).collect()
+}
+
+#[derive(Default)]
+pub struct Kallsyms {
+    /// The core kernel's code, from `_text`. What lies beyond it was freed after booting.
+    pub text: Range<u64>,
+    /// By address, one for each.
+    entries: Vec<Entry>,
+    names: Vec<u8>,
+    /// Each with the address that its code ends before, if known. The first is the core kernel.
+    modules: Vec<(Name, Option<u64>)>,
+}
+
+struct Entry {
+    address: u64,
+    name_at: u32,
+    name_len: u8,
+    is_local: bool,
+    module: u16,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct KernelFunction<'a> {
+    pub start: u64,
+    pub name: &'a [u8],
+    /// `None` for the core kernel.
+    pub module: Option<&'a Name>,
+}
+
+impl Kallsyms {
+    /// The table is empty if the kernel hides its addresses.
+    pub fn parse(mut input: impl BufRead, loaded: &[LoadedModule]) -> Self {
+        let mut table = Self { modules: vec![Default::default()], ..Self::default() };
+        let mut line = Vec::new();
+        while input.read_until(b'\n', &mut line).is_ok_and(|len| len > 0) {
+            match Line::parse(&line) {
+                Some(Line { address: 0, name: b"_text" | b"_stext", .. }) => return Self::default(),
+                Some(line) => table.add(&line, loaded),
+                None => {}
+            }
+            line.clear();
+        }
+        table.modules[0].1 = Some(table.text.end);
+        let mut entries = std::mem::take(&mut table.entries);
+        let rank = |entry: &Entry| alias_rank(table.name(entry), entry.is_local);
+        entries.sort_by(|a, b| a.address.cmp(&b.address).then_with(|| rank(a).cmp(&rank(b))));
+        entries.dedup_by_key(|entry| entry.address);
+        Self { entries, ..table }
+    }
+
+    fn add(&mut self, line: &Line<'_>, loaded: &[LoadedModule]) {
+        let is_marker = |name: &[u8]| name.ends_with(b"text_start") || name.ends_with(b"text_end");
+        match line.name {
+            b"_text" | b"_stext" if self.text.start == 0 => self.text.start = line.address,
+            b"_text" | b"_stext" => self.text.start = self.text.start.min(line.address),
+            b"_etext" => self.text.end = line.address,
+            // The padding before a function, and the bounds of a group of functions.
+            name if name.starts_with(b"__pfx_") || is_marker(name) => {}
+            name if matches!(line.kind, b't' | b'T' | b'w' | b'W') => {
+                let known = self.modules.iter().rposition(|(name, _)| name.as_bytes() == line.module);
+                let module = known.unwrap_or_else(|| {
+                    let code = loaded.iter().find(|(name, _)| name.as_bytes() == line.module);
+                    self.modules.push((line.module.into(), code.map(|(_, code)| code.end)));
+                    self.modules.len() - 1
+                });
+                let name_len = u8::try_from(name.len()).unwrap_or(u8::MAX);
+                let (name_at, is_local) = (self.names.len() as u32, line.kind == b't');
+                self.entries.push(Entry {
+                    address: line.address,
+                    name_at,
+                    name_len,
+                    is_local,
+                    module: module as u16,
+                });
+                self.names.extend_from_slice(&name[..usize::from(name_len)]);
+            }
+            _ => {}
+        }
+    }
+
+    fn name(&self, entry: &Entry) -> &[u8] {
+        &self.names[entry.name_at as usize..][..usize::from(entry.name_len)]
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn find(&self, address: u64) -> Option<KernelFunction<'_>> {
+        let entry = self.entries[..self.entries.partition_point(|entry| entry.address <= address)].last()?;
+        let (module, end) = &self.modules[usize::from(entry.module)];
+        (address < end.unwrap_or(entry.address.saturating_add(PAGE))).then(|| KernelFunction {
+            start: entry.address,
+            name: self.name(entry),
+            module: (entry.module != 0).then_some(module),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TABLE: &str = "\
+0000000000000000 A fixed_percpu_data
+ffffffff81000000 T _stext
+ffffffff81000000 T _text
+ffffffff81000100 t __do_sys_getpid
+ffffffff81000100 T __ia32_sys_getpid
+ffffffff81000100 T __x64_sys_getpid
+ffffffff81000200 T __sched_text_start
+ffffffff81000200 t __schedule
+ffffffff81000300 T _etext
+ffffffff82000000 T start_kernel
+ffffffffc0100000 t bpf_prog_0123_sample\t[bpf]
+ffffffffc0000000 t ext4_read\t[ext4]
+";
+
+    #[test]
+    fn names_are_the_expected_aliases_and_stop_where_their_code_does() {
+        let loaded = [("[ext4]".into(), 0xffff_ffff_c000_0000..0xffff_ffff_c000_8000)];
+        let table = Kallsyms::parse(TABLE.as_bytes(), &loaded);
+        let name =
+            |low: u64| table.find(0xffff_ffff_0000_0000 | low).map(|it| it.name.escape_ascii().to_string());
+        assert_eq!(name(0x8100_0110).unwrap(), "__x64_sys_getpid");
+        assert_eq!(name(0x8100_02ff).unwrap(), "__schedule");
+        assert_eq!(name(0xc000_7000).unwrap(), "ext4_read");
+        assert_eq!(name(0xc010_0040).unwrap(), "bpf_prog_0123_sample");
+        for nameless in [0x8100_0300, 0x8200_0010, 0xc000_8000, 0xc020_0000] {
+            assert_eq!(name(nameless), None, "{nameless:x}");
+        }
+        assert_eq!(table.find(0xffff_ffff_c000_0000).unwrap().module, Some(&"[ext4]".into()));
+    }
+
+    #[test]
+    fn hidden_addresses_give_no_names() {
+        let hidden: String = TABLE.lines().map(|line| format!("{:016}{}\n", 0, &line[16..])).collect();
+        assert!(Kallsyms::parse(hidden.as_bytes(), &[]).is_empty());
+    }
+}

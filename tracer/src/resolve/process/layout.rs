@@ -1,0 +1,98 @@
+//! Which code is where in one process, at one time.
+
+use std::sync::{Arc, Mutex};
+
+use super::procfs::addresses;
+use crate::model::{Address, FileOffset, Pid, RawMapping};
+use crate::resolve::binary::{Binaries, Binary, Request, same_build_id, unique};
+use crate::resolve::perf_map::PerfMap;
+use crate::resolve::ranges::RangeMap;
+
+/// Samples that wait to be unwound share the layout of their moment; a change makes a copy.
+#[derive(Clone, Default)]
+pub struct Layout {
+    /// Changes whenever an address may have changed its meaning, and differs between processes.
+    pub version: u64,
+    pub code: RangeMap<Code>,
+    /// Present once the process has generated code.
+    pub perf_map: Option<Arc<Mutex<PerfMap>>>,
+    /// Set if the process's memory may be read through /proc.
+    pub live_pid: Option<Pid>,
+}
+
+#[derive(Clone)]
+pub enum Code {
+    File(MappedFile),
+    Generated,
+}
+
+/// A mapping as it was made, even if later ones cover part of it.
+#[derive(Clone)]
+pub struct MappedFile {
+    pub binary: Arc<Binary>,
+    pub start: Address,
+    pub len: u64,
+    pub offset: FileOffset,
+}
+
+impl MappedFile {
+    #[inline]
+    pub fn offset_of(&self, address: u64) -> FileOffset {
+        FileOffset(address.wrapping_sub(self.start.0).wrapping_add(self.offset.0))
+    }
+}
+
+impl Code {
+    /// What a mapping holds. `is_our_kernel` says that the process had the same vdso as we have.
+    pub fn behind(request: &Request<'_>, binaries: &mut Binaries, is_our_kernel: bool) -> Self {
+        const ANONYMOUS: [&str; 7] =
+            ["//anon", "[anon", "[heap", "[stack", "/anon_hugepage", "/dev/zero", "/SYSV"];
+        let &RawMapping { start, len, offset, path, .. } = request.mapping;
+        if path.is_empty() || ANONYMOUS.iter().any(|prefix| path.starts_with(prefix.as_bytes())) {
+            return Self::Generated;
+        }
+        let opaque = || Arc::new(Binary::opaque(path.into(), request.build_id().to_vec()));
+        let binary = match path {
+            // A 32-bit process has another vdso.
+            b"[vdso]" if start.0 > u32::MAX.into() => Some(binaries.vdso())
+                .filter(|ours| is_our_kernel || same_build_id(&ours.build_id, request.build_id()))
+                .unwrap_or_else(opaque),
+            [b'/', ..] => binaries.get(request),
+            _ => opaque(),
+        };
+        // Runtimes that never let a page be both writable and executable map a memory file twice.
+        if binary.elf.is_none() && path.starts_with(b"/memfd:") {
+            return Self::Generated;
+        }
+        Self::File(MappedFile { binary, start, len, offset })
+    }
+}
+
+impl Layout {
+    pub fn new(live_pid: Option<Pid>) -> Arc<Self> {
+        Arc::new(Self { version: unique(), live_pid, ..Self::default() })
+    }
+
+    pub fn edit(layout: &mut Arc<Self>) -> &mut Self {
+        let layout = Arc::make_mut(layout);
+        layout.version = unique();
+        layout
+    }
+
+    pub fn map(layout: &mut Arc<Self>, mapping: &RawMapping<'_>, code: Code) {
+        let mut range = addresses(mapping);
+        // Runtimes flip their pages between writable and executable all the time, and each flip is reported.
+        if let Code::Generated = code {
+            let generated = |address| match layout.code.entry(address) {
+                Some((range, Code::Generated)) => Some(range),
+                _ => None,
+            };
+            if generated(range.start).is_some_and(|known| known.end >= range.end) {
+                return;
+            }
+            range.start = generated(range.start.saturating_sub(1)).map_or(range.start, |below| below.start);
+            range.end = generated(range.end).map_or(range.end, |above| above.end);
+        }
+        Self::edit(layout).code.insert(range, code);
+    }
+}

@@ -1,0 +1,273 @@
+//! Follows processes and threads through fork, exec, mmap and exit.
+
+mod foresight;
+mod layout;
+mod observer;
+pub mod procfs;
+mod state;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+pub use layout::{Code, Layout, MappedFile};
+pub use observer::REAPED;
+
+use super::files::now;
+use super::perf_map::Whereabouts;
+use super::{Options, Origin};
+use crate::model::{
+    Context, HostId, Interner, Observation, Observed, Pid, RawMapping, Space, Tables, Thread, ThreadId, Tid,
+    Timestamp,
+};
+use foresight::Foreseen;
+use observer::{Observer, withhold};
+use state::{Knowledge, Process, ThreadState};
+
+/// How long a thread is remembered after its exit was reported. Freeing a large address space comes later.
+const AFTERLIFE: Duration = Duration::from_secs(1);
+const CREDENTIALS_INTERVAL: Duration = Duration::from_millis(100);
+/// How often to look for threads whose exit was never reported.
+const CENSUS_INTERVAL: Duration = Duration::from_secs(10);
+
+pub struct Processes {
+    processes: FxHashMap<Pid, Process>,
+    observer: Observer,
+    watch_credentials: bool,
+    census: Timestamp,
+}
+
+/// A thread at the moment of an observation.
+pub struct Sighting<'a> {
+    pub thread: ThreadId,
+    pub has_exited: bool,
+    /// The process has called exec, and has not been seen outside the kernel since.
+    pub is_starting: bool,
+    pub layout: &'a Arc<Layout>,
+}
+
+impl Processes {
+    pub fn new(options: &Options, is_our_kernel: bool) -> Self {
+        let observer = Observer {
+            binaries: Default::default(),
+            foresight: Default::default(),
+            is_live: options.origin == Origin::Live && procfs::is_ours(),
+            is_our_kernel,
+            wants_symbols: options.symbols,
+        };
+        let watch_credentials = options.watch_credentials && observer.is_live;
+        Self { processes: FxHashMap::default(), observer, watch_credentials, census: now() }
+    }
+
+    #[inline]
+    fn process(&mut self, pid: Pid) -> (&mut Process, &mut Observer) {
+        let observer = &mut self.observer;
+        (self.processes.entry(pid).or_insert_with(|| Process::new(observer.live(pid), None)), observer)
+    }
+
+    fn thread(&mut self, pid: Pid, tid: Tid, time: Timestamp) -> &mut ThreadState {
+        let (process, observer) = self.process(pid);
+        process.threads.entry(tid).or_insert_with(|| observer.thread(pid, tid, time))
+    }
+
+    pub fn adopt(&mut self, pid: Pid) {
+        if self.observer.live(pid).is_none() {
+            return;
+        }
+        // Observations from before now may still be on their way.
+        let time = Timestamp(0);
+        for tid in procfs::threads(pid) {
+            self.thread(pid, tid, time);
+        }
+        self.complete_layout(pid, Tid(pid.0), time);
+    }
+
+    fn complete_layout(&mut self, pid: Pid, tid: Tid, time: Timestamp) -> &Arc<Layout> {
+        let (process, observer) = self.process(pid);
+        if process.lacks_layout_at(time) {
+            observer.read_layout(process, pid, tid, time, None);
+        }
+        &process.layout
+    }
+
+    pub fn foresee(&mut self, &Observation { time, pid, tid, what, .. }: &Observation<'_>) {
+        if self.observer.live(pid).is_none() {
+            return;
+        }
+        let change = match what {
+            Observed::Map(mapping) => {
+                let code = self.observer.code(tid, time, &mapping);
+                if let Code::Generated = code {
+                    let ahead = self.observer.foresight.of(pid);
+                    // One stands for all: a runtime may report thousands a second.
+                    if ahead.whereabouts.is_some() || !self.observer.wants_symbols {
+                        return;
+                    }
+                    ahead.whereabouts = Whereabouts::of(tid);
+                }
+                Foreseen::Map { addresses: procfs::addresses(&mapping), code }
+            }
+            Observed::Comm { exec: true, .. } => Foreseen::Exec(procfs::credentials(tid).unwrap_or_default()),
+            Observed::Fork { parent_pid, .. } if parent_pid != pid => Foreseen::Birth,
+            _ => return,
+        };
+        if let Some(process) = self.processes.get_mut(&pid)
+            && matches!(process.knowledge, Knowledge::Snapshot(taken) if time < taken)
+        {
+            withhold(process, &change);
+        }
+        self.observer.foresight.of(pid).changes.push((time, change));
+    }
+
+    pub fn map(&mut self, &Observation { time, pid, tid, .. }: &Observation<'_>, mapping: &RawMapping<'_>) {
+        // These numbers stand for many processes at once.
+        if pid.0 == 0 || pid.0 == REAPED {
+            return;
+        }
+        self.thread(pid, tid, time);
+        let (process, observer) = self.process(pid);
+        let is_it = |it: &Foreseen| matches!(it, Foreseen::Map { addresses, .. } if addresses.start == mapping.start.0);
+        let code = match observer.foresight.take(pid, time, is_it) {
+            Some(Foreseen::Map { code, .. }) => code,
+            _ => observer.code(tid, time, mapping),
+        };
+        if let Code::Generated = code {
+            observer.attach_perf_map(process, pid, tid);
+        }
+        Layout::map(&mut process.layout, mapping, code);
+    }
+
+    pub fn rename(&mut self, &Observation { time, pid, tid, .. }: &Observation<'_>, name: &[u8]) {
+        if pid.0 != 0 {
+            self.thread(pid, tid, time).rename(name);
+        }
+    }
+
+    /// The other threads are gone, and the one that called exec has taken the process's number.
+    pub fn exec(&mut self, &Observation { time, pid, tid, .. }: &Observation<'_>, name: &[u8]) {
+        if pid.0 == 0 {
+            return;
+        }
+        let live = self.observer.live(pid);
+        let credentials = match self.observer.foresight.take(pid, time, |it| matches!(it, Foreseen::Exec(_)))
+        {
+            Some(Foreseen::Exec(credentials)) => credentials,
+            _ => live.and_then(|_| procfs::credentials(tid)).unwrap_or_default(),
+        };
+        let mut process = Process { is_starting: true, ..Process::new(live, Some(time)) };
+        process.threads.insert(tid, ThreadState::new(name.into(), credentials, time));
+        self.processes.insert(pid, process);
+    }
+
+    pub fn fork(&mut self, &Observation { time, pid, tid, .. }: &Observation<'_>, parent: (Pid, Tid)) {
+        if pid.0 == 0 {
+            return;
+        }
+        let (parent_pid, parent_tid) = parent;
+        if parent_pid != pid {
+            self.observer.foresight.take(pid, time, |it| matches!(it, Foreseen::Birth));
+            let inherited = self.complete_layout(parent_pid, parent_tid, time).clone();
+            let mut process = Process::new(self.observer.live(pid), Some(time));
+            Layout::edit(&mut process.layout).code = inherited.code.clone();
+            if inherited.perf_map.is_some() {
+                self.observer.attach_perf_map(&mut process, pid, tid);
+            }
+            if inherited.code.is_empty() && self.observer.is_live {
+                process.knowledge = Knowledge::Lacking(time);
+            }
+            self.processes.insert(pid, process);
+        }
+        let creator = self.thread(parent_pid, parent_tid, time);
+        let thread = match parent_pid.0 == 0 || creator.comm.is_empty() {
+            true => self.observer.thread(pid, tid, time),
+            false => ThreadState { exited: None, id: None, ..creator.clone() },
+        };
+        self.process(pid).0.threads.insert(tid, thread);
+    }
+
+    pub fn exit(&mut self, &Observation { time, pid, tid, .. }: &Observation<'_>) {
+        if pid.0 != 0 {
+            self.thread(pid, tid, time).exited = Some(time);
+        }
+    }
+
+    /// Records were lost, so any process may have become another. Each is read again when it is next seen.
+    pub fn forget(&mut self) {
+        if self.observer.is_live {
+            self.processes.clear();
+        }
+    }
+
+    /// Pid 0 is the idle task, but also every task outside our pid namespace.
+    pub fn name_pid_zero(&mut self, is_idle: bool) {
+        self.thread(Pid(0), Tid(0), Timestamp(0)).rename(if is_idle { b"swapper" } else { b"" });
+    }
+
+    /// Finds the thread of an observation, and enters it in the tables. For a sample, `stack_pointer` is
+    /// asked if the process has to be read from /proc.
+    #[inline]
+    pub fn sight(
+        &mut self,
+        &Observation { time, pid, tid, ref what, .. }: &Observation<'_>,
+        tables: &mut Tables,
+        interner: &mut Interner,
+        stack_pointer: impl FnOnce() -> Option<u64>,
+    ) -> Sighting<'_> {
+        let is_sample = matches!(what, Observed::Sample(_));
+        let watch_credentials = self.watch_credentials && is_sample;
+        let (process, observer) = self.process(pid);
+        if is_sample && process.lacks_layout_at(time) {
+            observer.read_layout(process, pid, tid, time, stack_pointer());
+        }
+        let state = process.threads.entry(tid).or_insert_with(|| observer.thread(pid, tid, time));
+        if watch_credentials && state.checked + CREDENTIALS_INTERVAL < time {
+            state.checked = time;
+            if !observer.foresight.is_replaced(pid, time)
+                && let Some(credentials) = procfs::credentials(tid).filter(|it| *it != state.credentials)
+            {
+                (state.credentials, state.id) = (credentials, None);
+            }
+        }
+        let thread = *state.id.get_or_insert_with(|| {
+            let space = *process.space.get_or_insert_with(|| tables.push_space(Space::default()));
+            let (comm, procfs::Credentials { uid, cgroup }) = (state.comm.clone(), state.credentials.clone());
+            interner.thread(tables, Thread { host: HostId(0), pid, tid, comm, uid, cgroup, space })
+        });
+        if is_sample && let Some(exited) = &mut state.exited {
+            *exited = time.max(*exited);
+        }
+        process.is_starting &= !matches!(what, Observed::Sample(raw) if raw.context == Context::User);
+        Sighting {
+            thread,
+            has_exited: state.exited.is_some(),
+            is_starting: process.is_starting,
+            layout: &process.layout,
+        }
+    }
+
+    /// The tables were replaced.
+    pub fn forget_ids(&mut self) {
+        for process in self.processes.values_mut() {
+            process.space = None;
+            process.threads.values_mut().for_each(|thread| thread.id = None);
+        }
+    }
+
+    /// Frees what nothing after `time` can need.
+    pub fn sweep(&mut self, time: Timestamp) {
+        let census = (self.observer.is_live && self.census + CENSUS_INTERVAL < time).then(now);
+        self.census = census.unwrap_or(self.census);
+        self.processes.retain(|&pid, process| {
+            process.threads.retain(|&tid, thread| {
+                if census.is_some() && thread.exited.is_none() && pid.0 != 0 && !procfs::exists(pid, tid) {
+                    thread.exited = census;
+                }
+                thread.exited.is_none_or(|exited| exited + AFTERLIFE > time)
+            });
+            !process.threads.is_empty()
+        });
+        self.observer.foresight.sweep(time);
+        self.observer.binaries.sweep(time);
+    }
+}

@@ -1,0 +1,109 @@
+//! Fills in from /proc and the file system what the kernel's records leave out.
+
+use std::sync::{Arc, Mutex};
+
+use super::foresight::{Foreseen, Foresight};
+use super::layout::{Code, Layout};
+use super::procfs::{self, MapsLine, addresses};
+use super::state::{Knowledge, Process, ThreadState};
+use crate::model::{Pid, RawMapping, Tid, Timestamp};
+use crate::resolve::binary::{Binaries, Request};
+use crate::resolve::files::now;
+use crate::resolve::perf_map::{PerfMap, Whereabouts};
+
+/// The pid and tid of a thread that has been reaped.
+pub const REAPED: u32 = u32::MAX;
+
+pub struct Observer {
+    pub binaries: Binaries,
+    pub foresight: Foresight,
+    /// /proc describes the recorded processes.
+    pub is_live: bool,
+    pub is_our_kernel: bool,
+    pub wants_symbols: bool,
+}
+
+impl Observer {
+    /// `pid`, if /proc can be asked about it.
+    pub fn live(&self, pid: Pid) -> Option<Pid> {
+        (self.is_live && pid.0 != 0 && pid.0 != REAPED).then_some(pid)
+    }
+
+    pub fn code(&mut self, tid: Tid, time: Timestamp, mapping: &RawMapping<'_>) -> Code {
+        let request = Request { mapping, thread: self.is_live.then_some(tid), time };
+        Code::behind(&request, &mut self.binaries, self.is_our_kernel)
+    }
+
+    /// A thread whose birth we did not see, as it was at `time`.
+    #[cold]
+    pub fn thread(&self, pid: Pid, tid: Tid, time: Timestamp) -> ThreadState {
+        let read = || {
+            self.live(pid).filter(|_| !self.foresight.is_replaced(pid, time))?;
+            Some(ThreadState::new(procfs::comm(pid, tid)?, procfs::credentials(tid)?, time))
+        };
+        read().unwrap_or_default()
+    }
+
+    /// Gives a process that has generated code its perf map.
+    pub fn attach_perf_map(&mut self, process: &mut Process, pid: Pid, tid: Tid) {
+        if process.layout.perf_map.is_some() || !self.wants_symbols || self.live(pid).is_none() {
+            return;
+        }
+        let whereabouts = self.foresight.of(pid).whereabouts.take().or_else(|| Whereabouts::of(tid));
+        let started = process.started.or_else(|| procfs::started(pid)).unwrap_or_default();
+        let mut map = PerfMap::new(whereabouts, started);
+        if process.started.is_none() {
+            // What it holds now is older than all later samples, which settles its reused addresses.
+            map.refresh();
+        }
+        Layout::edit(&mut process.layout).perf_map = Some(Arc::new(Mutex::new(map)));
+    }
+
+    /// Reads the layout that a process had at `time`. /proc shows a later moment, so whatever is known to
+    /// have changed since is left out. An exec may not have been drained yet, but it shows in that
+    /// `stack_pointer`, from `time`, points at nothing.
+    #[cold]
+    pub fn read_layout(
+        &mut self,
+        process: &mut Process,
+        pid: Pid,
+        tid: Tid,
+        time: Timestamp,
+        stack_pointer: Option<u64>,
+    ) {
+        let found = std::iter::once(tid)
+            .chain(std::iter::once_with(|| procfs::threads(pid)).flatten())
+            .find_map(|tid| Some((tid, procfs::maps(tid)?)));
+        let taken = now();
+        process.knowledge = Knowledge::Snapshot(taken);
+        let Some((tid, maps)) = found else { return };
+        let lines: Vec<_> = procfs::lines(&maps).filter_map(MapsLine::parse).collect();
+        let is_mapped = |address| lines.iter().any(|line| addresses(&line.mapping).contains(&address));
+        if self.foresight.is_replaced(pid, time) || !stack_pointer.is_none_or(is_mapped) {
+            process.knowledge = Knowledge::Lacking(taken);
+            return;
+        }
+        for MapsLine { mapping, .. } in lines.iter().filter(|line| line.is_executable) {
+            let code = self.code(tid, taken, mapping);
+            if let Code::Generated = code {
+                self.attach_perf_map(process, pid, tid);
+            }
+            Layout::map(&mut process.layout, mapping, code);
+        }
+        for change in self.foresight.after(pid, time) {
+            withhold(process, change);
+        }
+    }
+}
+
+/// Removes from a snapshot what `change` put there before the snapshot was taken. It comes back when the
+/// change has its turn.
+pub fn withhold(process: &mut Process, change: &Foreseen) {
+    match change {
+        Foreseen::Map { code: Code::Generated, .. } => {}
+        Foreseen::Map { addresses, .. } => {
+            _ = Layout::edit(&mut process.layout).code.remove(addresses.clone())
+        }
+        Foreseen::Exec(_) | Foreseen::Birth => process.layout = Layout::new(process.layout.live_pid),
+    }
+}

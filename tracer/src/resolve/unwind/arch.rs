@@ -1,0 +1,130 @@
+//! All that unwinding needs to know about an architecture. It is chosen at run time, so that a perf.data from
+//! one machine can be read on another. Registers go by their DWARF numbers.
+
+use super::x86_scan::{self, Scanner};
+
+pub struct Arch {
+    /// As `uname -m` gives it.
+    name: &'static str,
+    pub elf_machine: u16,
+    pub vendor: gimli::Vendor,
+    /// For each of perf's registers, the DWARF number; [`UNUSED`] for one that unwinding has no use for.
+    pub from_perf: &'static [u8],
+    pub pc: u8,
+    pub sp: u8,
+    pub fp: u8,
+    /// The register in which a call leaves the return address. Without one, a call pushes it.
+    pub link: Option<u8>,
+    /// The bits of a saved return address that are the address, and not its signature.
+    pub address_mask: u64,
+    /// The code that a signal handler returns to,
+    pub sigreturn: &'static [u8],
+    /// how far above the stack pointer the kernel has then saved the interrupted registers,
+    pub signal_context: i32,
+    /// and their order.
+    pub signal_registers: &'static [u8],
+    /// Whether these bytes end with a call instruction.
+    pub ends_with_call: fn(&[u8]) -> bool,
+    /// The slot that the PLT stub at an address jumps through.
+    pub plt_slot: fn(&[u8], u64) -> Option<u64>,
+    /// Works out a frame from machine code.
+    pub scan: Option<Scanner>,
+}
+
+pub const UNUSED: u8 = u8::MAX;
+/// One more than the highest DWARF number in use.
+pub const REGISTERS: usize = 33;
+
+pub const X86_64: Arch = Arch {
+    name: "x86_64",
+    elf_machine: object::elf::EM_X86_64,
+    vendor: gimli::Vendor::Default,
+    from_perf: &[
+        0, 3, 2, 1, 4, 5, 6, 7, 16, UNUSED, UNUSED, UNUSED, UNUSED, UNUSED, UNUSED, UNUSED, 8, 9, 10, 11, 12,
+        13, 14, 15,
+    ],
+    pc: 16,
+    sp: 7,
+    fp: 6,
+    link: None,
+    address_mask: u64::MAX,
+    // mov $15, %rax; syscall
+    sigreturn: &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05],
+    signal_context: 40,
+    signal_registers: &[8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, 16],
+    ends_with_call: x86_scan::ends_with_call,
+    plt_slot: |stub, address| {
+        // jmp *slot(%rip), after at most endbr64, a prefix or mold's load of the index.
+        let at = [0, 1, 4, 5, 6, 10].into_iter().find(|&at| stub.get(at..at + 2) == Some(&[0xff, 0x25]))?;
+        let distance = i32::from_le_bytes(*stub.get(at + 2..)?.first_chunk()?);
+        Some(address.wrapping_add(at as u64 + 6).wrapping_add_signed(distance.into()))
+    },
+    scan: Some(x86_scan::scan),
+};
+
+const IN_ORDER: [u8; REGISTERS] = [
+    0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28,
+    29, 30, 31, 32,
+];
+
+pub const AARCH64: Arch = Arch {
+    name: "aarch64",
+    elf_machine: object::elf::EM_AARCH64,
+    vendor: gimli::Vendor::AArch64,
+    from_perf: &IN_ORDER,
+    pc: 32,
+    sp: 31,
+    fp: 29,
+    link: Some(30),
+    // Code lies below 2^48 unless a program asks for more.
+    address_mask: (1 << 48) - 1,
+    // mov x8, #139; svc #0
+    sigreturn: &[0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4],
+    // A siginfo, the ucontext up to its mcontext, and the fault address.
+    signal_context: 128 + 176 + 8,
+    signal_registers: &IN_ORDER,
+    ends_with_call: |code| {
+        // bl, or blr with or without authentication.
+        let is_call = |word: u32| word >> 26 == 0b10_0101 || word & 0xfeff_f000 == 0xd63f_0000;
+        code.last_chunk().is_some_and(|word| is_call(u32::from_le_bytes(*word)))
+    },
+    plt_slot: |stub, address| {
+        // adrp x16, page; ldr x17, [x16, offset]; add x16, x16, offset; br x17
+        let word = |index: usize| Some(u32::from_le_bytes(*stub.get(4 * index..)?.first_chunk()?));
+        let (adrp, ldr) = (word(0)?, word(1)?);
+        let pages = ((adrp >> 5 & 0x7_ffff) << 2 | adrp >> 29 & 3).cast_signed() << 11 >> 11;
+        let page = (address & !0xfff).wrapping_add_signed(i64::from(pages) << 12);
+        (adrp & 0x9f00_001f == 0x9000_0010 && ldr & 0xffc0_03ff == 0xf940_0211)
+            .then(|| page.wrapping_add(u64::from(ldr >> 10 & 0xfff) * 8))
+    },
+    scan: None,
+};
+
+const ALL: [&Arch; 2] = [&X86_64, &AARCH64];
+
+impl Arch {
+    pub const NATIVE: &Self = if cfg!(target_arch = "aarch64") { &AARCH64 } else { &X86_64 };
+
+    pub fn named(name: &[u8]) -> Option<&'static Self> {
+        ALL.into_iter().find(|arch| arch.name.as_bytes() == name)
+    }
+
+    pub fn of_machine(machine: u16) -> Option<&'static Self> {
+        ALL.into_iter().find(|arch| arch.elf_machine == machine)
+    }
+
+    /// The registers to ask the kernel for, as `perf_event_attr.sample_regs_user`.
+    pub const fn register_mask(&self) -> u64 {
+        let (mut mask, mut bit) = (0, 0);
+        while bit < self.from_perf.len() {
+            mask |= ((self.from_perf[bit] != UNUSED) as u64) << bit;
+            bit += 1;
+        }
+        mask
+    }
+
+    /// The register in which a step leaves the caller's address.
+    pub fn return_register(&self) -> u8 {
+        self.link.unwrap_or(self.pc)
+    }
+}

@@ -1,0 +1,80 @@
+//! The state that unwinding works on: a frame's registers, and the copy of the stack.
+
+use super::arch::{Arch, REGISTERS};
+use crate::model::{Cut, UserState};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Registers {
+    values: [u64; REGISTERS],
+    /// A bit for each register whose value is known.
+    known: u64,
+}
+
+impl Registers {
+    pub fn from_sample(arch: &Arch, user: &UserState<'_>) -> Self {
+        let mut registers = Self { values: [0; REGISTERS], known: 0 };
+        let present = arch.from_perf.iter().enumerate().filter(|(bit, _)| user.register_mask >> bit & 1 == 1);
+        for ((_, &register), &value) in present.zip(user.registers) {
+            registers.set(register, Some(value));
+        }
+        registers
+    }
+
+    #[inline]
+    pub fn get(&self, register: u8) -> Option<u64> {
+        self.values.get(usize::from(register)).copied().filter(|_| self.known >> register & 1 == 1)
+    }
+
+    #[inline]
+    pub fn set(&mut self, register: u8, value: Option<u64>) {
+        if let Some(slot) = self.values.get_mut(usize::from(register)) {
+            *slot = value.unwrap_or(0);
+            self.known = self.known & !(1 << register) | u64::from(value.is_some()) << register;
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Stack<'a> {
+    /// The address of the first byte: the stack pointer when the sample was taken.
+    pub start: u64,
+    pub bytes: &'a [u8],
+}
+
+impl Stack<'_> {
+    #[inline]
+    pub fn read(&self, address: u64) -> Result<u64, Cut> {
+        let word = self.bytes.get(address.wrapping_sub(self.start) as usize..).and_then(<[u8]>::first_chunk);
+        word.map(|word| u64::from_le_bytes(*word)).ok_or(Cut::CopyTooSmall)
+    }
+
+    /// Whether `address` is just below the stack pointer, where an epilogue leaves what it has popped.
+    #[inline]
+    pub fn is_popped(&self, address: u64) -> bool {
+        (1..=256).contains(&self.start.wrapping_sub(address))
+    }
+}
+
+/// Where a frame is executing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pc {
+    pub address: u64,
+    pub is_return: bool,
+}
+
+impl Pc {
+    pub fn exact(address: u64) -> Self {
+        Self { address, is_return: false }
+    }
+
+    pub fn returning_to(address: u64) -> Self {
+        Self { address, is_return: true }
+    }
+
+    /// An address within the instruction. A call can be the last of its function, so that its return address
+    /// lies in the next.
+    #[inline]
+    pub fn instruction(self) -> u64 {
+        self.address.wrapping_sub(self.is_return.into())
+    }
+}

@@ -1,0 +1,184 @@
+//! One row of an unwind table: how to get from a frame's registers to its caller's.
+
+use gimli::{CfaRule, EndianSlice, EvaluationResult, LittleEndian, RegisterRule, UnwindExpression, Value};
+
+use super::arch::{Arch, REGISTERS};
+use super::machine::{Registers, Stack};
+use crate::model::Cut;
+
+const MAX_EXPRESSION_BYTES: usize = 256;
+const MAX_EXPRESSION_STEPS: u32 = 256;
+
+#[derive(Debug)]
+pub struct Row {
+    /// The canonical frame address: the stack pointer before the call.
+    cfa: (u8, i32),
+    /// Registers on the stack, with their distance from the CFA.
+    saved: Box<[(u8, i32)]>,
+    /// What few rows need.
+    unusual: Option<Box<Unusual>>,
+    /// The caller was interrupted by a signal, and made no call.
+    pub is_signal: bool,
+    /// The table says that there is no caller.
+    pub is_root: bool,
+}
+
+#[derive(Debug, Default)]
+struct Unusual {
+    cfa: Option<Expression>,
+    registers: Vec<(u8, Recovery)>,
+}
+
+#[derive(Debug)]
+enum Recovery {
+    Unknown,
+    CfaPlus(i64),
+    Register(u8),
+    At(Expression),
+    Value(Expression),
+}
+
+#[derive(Debug)]
+struct Expression(Box<[u8]>);
+
+impl Row {
+    pub fn new(base: u8, offset: i32, saved: impl IntoIterator<Item = (u8, i32)>) -> Self {
+        let saved = saved.into_iter().collect();
+        Self { cfa: (base, offset), saved, unusual: None, is_signal: false, is_root: false }
+    }
+
+    /// The frame that the kernel builds to call a signal handler.
+    pub fn signal_frame(arch: &Arch) -> Self {
+        let saved = arch.signal_registers.iter().copied().zip((arch.signal_context..).step_by(8));
+        Self { is_signal: true, ..Self::new(arch.sp, 0, saved) }
+    }
+
+    /// `section` holds the row's expressions.
+    pub fn from_table(arch: &Arch, row: &gimli::UnwindTableRow<usize>, section: &[u8]) -> Option<Self> {
+        let number =
+            |register: gimli::Register| (usize::from(register.0) < REGISTERS).then_some(register.0 as u8);
+        let expression = |at: &UnwindExpression<usize>| {
+            let bytes = section.get(at.offset..)?.get(..at.length)?;
+            (bytes.len() <= MAX_EXPRESSION_BYTES).then(|| Expression(bytes.into()))
+        };
+        let (mut saved, mut unusual, mut is_root) = (Vec::new(), Unusual::default(), false);
+        let cfa = match row.cfa() {
+            &CfaRule::RegisterAndOffset { register, offset } => (number(register)?, offset.try_into().ok()?),
+            CfaRule::Expression(at) => {
+                unusual.cfa = Some(expression(at)?);
+                (arch.sp, 0)
+            }
+        };
+        for (register, rule) in row.registers() {
+            let Some(register) = number(*register) else { continue };
+            let recovery = match rule {
+                RegisterRule::SameValue => continue,
+                &RegisterRule::Offset(offset) => {
+                    saved.push((register, offset.try_into().ok()?));
+                    continue;
+                }
+                &RegisterRule::ValOffset(offset) => Recovery::CfaPlus(offset),
+                &RegisterRule::Register(other) => number(other).map_or(Recovery::Unknown, Recovery::Register),
+                RegisterRule::Expression(at) => Recovery::At(expression(at)?),
+                RegisterRule::ValExpression(at) => Recovery::Value(expression(at)?),
+                _ => Recovery::Unknown,
+            };
+            is_root |= register == arch.return_register() && *rule == RegisterRule::Undefined;
+            unusual.registers.push((register, recovery));
+        }
+        let unusual = (unusual.cfa.is_some() || !unusual.registers.is_empty()).then(|| Box::new(unusual));
+        Some(Self { cfa, saved: saved.into(), unusual, is_signal: false, is_root })
+    }
+
+    fn saved_at(&self, register: u8) -> Option<i32> {
+        self.saved.iter().find(|saved| saved.0 == register).map(|saved| saved.1)
+    }
+
+    /// Where, from the CFA, the frame pointer points, if it points at the caller's and the return address.
+    pub fn frame_record(&self, arch: &Arch) -> Option<i32> {
+        let record = self.saved_at(arch.fp)?;
+        // With a link register, tables go on using the stack pointer after the frame pointer is set.
+        let is_set = arch.link.is_some() || self.cfa == (arch.fp, record.checked_neg()?);
+        (is_set && self.saved_at(arch.return_register()) == record.checked_add(8)).then_some(record)
+    }
+
+    /// Turns `registers` into the caller's. After an error, only the frame pointer can be relied on.
+    #[inline]
+    pub fn apply(&self, arch: &Arch, registers: &mut Registers, stack: Stack<'_>) -> Result<(), Cut> {
+        let cfa = match self.unusual.as_ref().and_then(|unusual| unusual.cfa.as_ref()) {
+            Some(expression) => expression.evaluate(None, registers, stack)?,
+            None => match registers.get(self.cfa.0) {
+                Some(base) => base.wrapping_add_signed(self.cfa.1.into()),
+                None => {
+                    let (fp, record) =
+                        registers.get(arch.fp).zip(self.frame_record(arch)).ok_or(Cut::NoUnwindInfo)?;
+                    fp.wrapping_add_signed(-i64::from(record))
+                }
+            },
+        };
+        let callee = self.unusual.as_ref().map(|unusual| (unusual, *registers));
+        registers.set(arch.pc, None);
+        registers.set(arch.sp, Some(cfa));
+        let mut outcome = Ok(());
+        let mut restore = |registers: &mut Registers, register, address| match stack.read(address) {
+            Ok(value) => registers.set(register, Some(value)),
+            // Compilers leave the rule in place after an epilogue has restored the register.
+            Err(_) if stack.is_popped(address) => {}
+            Err(cut) if register == arch.return_register() || register == arch.fp => outcome = Err(cut),
+            Err(_) => registers.set(register, None),
+        };
+        for &(register, offset) in &self.saved {
+            restore(registers, register, cfa.wrapping_add_signed(offset.into()));
+        }
+        if let Some((unusual, callee)) = callee {
+            for &(register, ref recovery) in &unusual.registers {
+                let evaluate = |expression: &Expression| expression.evaluate(Some(cfa), &callee, stack).ok();
+                match recovery {
+                    Recovery::Unknown => registers.set(register, None),
+                    &Recovery::CfaPlus(offset) => {
+                        registers.set(register, Some(cfa.wrapping_add_signed(offset)))
+                    }
+                    &Recovery::Register(other) => registers.set(register, callee.get(other)),
+                    Recovery::Value(expression) => registers.set(register, evaluate(expression)),
+                    Recovery::At(expression) => match evaluate(expression) {
+                        // A realigning function's rule for the frame pointer outlives its epilogue too, and
+                        // then points into the caller's frame.
+                        Some(address) if register == arch.fp && address >= cfa && !self.is_signal => {}
+                        Some(address) => restore(registers, register, address),
+                        None => registers.set(register, None),
+                    },
+                }
+            }
+        }
+        outcome
+    }
+}
+
+impl Expression {
+    fn evaluate(&self, initial: Option<u64>, registers: &Registers, stack: Stack<'_>) -> Result<u64, Cut> {
+        let encoding = gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
+        let mut evaluation = gimli::Expression(EndianSlice::new(&self.0, LittleEndian)).evaluation(encoding);
+        evaluation.set_max_iterations(MAX_EXPRESSION_STEPS);
+        if let Some(initial) = initial {
+            evaluation.set_initial_value(initial);
+        }
+        let mut state = evaluation.evaluate();
+        loop {
+            state = match state {
+                Ok(EvaluationResult::RequiresMemory { address, size: size @ 1..=8, .. }) => {
+                    let value = stack.read(address)? & u64::MAX >> (64 - 8 * size);
+                    evaluation.resume_with_memory(Value::Generic(value))
+                }
+                Ok(EvaluationResult::RequiresRegister { register, .. }) => {
+                    let value = u8::try_from(register.0).ok().and_then(|register| registers.get(register));
+                    evaluation.resume_with_register(Value::Generic(value.ok_or(Cut::NoUnwindInfo)?))
+                }
+                Ok(EvaluationResult::Complete) => {
+                    let value = evaluation.value_result().and_then(|value| value.to_u64(u64::MAX).ok());
+                    return value.ok_or(Cut::NoUnwindInfo);
+                }
+                _ => return Err(Cut::NoUnwindInfo),
+            };
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! Works out a frame of x86-64 code that has no unwind tables, by following it to where it returns.
+//!
+//! Only the stack pointer is tracked. The answer is a guess, which the unwinder checks against the stack.
+
+use rustc_hash::FxHashSet;
+use yaxpeax_x86::long_mode::{InstDecoder, Instruction, Opcode, Operand, RegSpec};
+
+use super::machine::Pc;
+
+/// Reads code from an address; it may give any number of bytes.
+pub type ReadCode<'a> = &'a dyn Fn(u64) -> Option<Vec<u8>>;
+pub type Scanner = fn(Pc, ReadCode<'_>) -> Option<Shape>;
+
+const MAX_INSTRUCTIONS: usize = 1000;
+const LONGEST_INSTRUCTION: usize = 15;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    /// The frame pointer is set up.
+    Framed,
+    /// Distances from the stack pointer. Without `saved_fp`, the register still holds the caller's value.
+    Frameless { return_address: i32, saved_fp: Option<i32> },
+}
+
+/// One way through the function.
+#[derive(Clone, Copy, Default)]
+struct Path {
+    address: u64,
+    /// How far the stack pointer has moved.
+    sp: i32,
+    /// It has moved by an unknown amount, so only the frame pointer can bring it back.
+    is_sp_lost: bool,
+    saved_fp: Option<i32>,
+    /// Where this path itself pushed the frame pointer.
+    pushed_fp: Option<i32>,
+    /// The stack pointer at the latest call.
+    call: Option<i32>,
+}
+
+enum Step {
+    Next,
+    Branch(i32),
+    Jump(i32),
+    Found(Shape),
+    DeadEnd,
+}
+
+pub fn scan(pc: Pc, read: ReadCode<'_>) -> Option<Shape> {
+    let mut paths = vec![Path { address: pc.address, call: pc.is_return.then_some(0), ..Path::default() }];
+    let mut seen = FxHashSet::default();
+    let (mut code_start, mut code) = (0, Vec::new());
+    while let Some(mut path) = paths.pop() {
+        while seen.len() < MAX_INSTRUCTIONS && seen.insert(path.address) {
+            let at = path.address.wrapping_sub(code_start) as usize;
+            if at.saturating_add(LONGEST_INSTRUCTION) > code.len() {
+                (code_start, code) = (path.address, read(path.address).unwrap_or_default());
+            }
+            let Some((instruction, len)) = decode(&code[(path.address - code_start) as usize..]) else {
+                break;
+            };
+            let step = path.step(&instruction, seen.len() == 1);
+            path.address = path.address.wrapping_add(len as u64);
+            let target = |distance: i32| path.address.wrapping_add_signed(distance.into());
+            match step {
+                Step::Next => {}
+                Step::Branch(distance) => paths.push(Path { address: target(distance), ..path }),
+                Step::Jump(distance) => path.address = target(distance),
+                Step::Found(shape) => return Some(shape),
+                Step::DeadEnd => break,
+            }
+        }
+    }
+    None
+}
+
+/// The first instruction of `code` and its length.
+fn decode(code: &[u8]) -> Option<(Instruction, usize)> {
+    let instruction = InstDecoder::default().decode_slice(code).ok()?;
+    // The decoder's `len` belongs to a trait of another crate. An instruction is its shortest prefix that decodes.
+    let len = (1..=code.len()).find(|&len| InstDecoder::default().decode_slice(&code[..len]).is_ok())?;
+    Some((instruction, len))
+}
+
+pub fn ends_with_call(code: &[u8]) -> bool {
+    (0..code.len()).any(|start| {
+        decode(&code[start..])
+            .is_some_and(|(it, len)| it.opcode() == Opcode::CALL && start + len == code.len())
+    })
+}
+
+fn immediate(operand: Option<&Operand>) -> Option<i32> {
+    match *operand? {
+        Operand::ImmediateI8 { imm } => Some(imm.into()),
+        Operand::ImmediateI32 { imm } => Some(imm),
+        _ => None,
+    }
+}
+
+impl Path {
+    fn step(&mut self, instruction: &Instruction, is_first: bool) -> Step {
+        let operand = |index| (index < instruction.operand_count()).then(|| instruction.operand(index));
+        let (first, second) = (operand(0), operand(1));
+        let is = |operand: &Option<Operand>, reg| *operand == Some(Operand::Register { reg });
+        let (rsp, rbp) = (RegSpec::rsp(), RegSpec::rbp());
+        let relative_to = |register| match second {
+            Some(Operand::Disp { base, disp }) if base == register => Some(disp),
+            Some(Operand::MemDeref { base }) if base == register => Some(0),
+            _ => None,
+        };
+        match instruction.opcode() {
+            Opcode::RETURN => return self.returns_from(self.sp),
+            Opcode::LEAVE => return self.framed(),
+            Opcode::MOV if is(&first, rsp) && is(&second, rbp) => return self.framed(),
+            Opcode::LEA if is(&first, rsp) && relative_to(rbp).is_some() => return self.framed(),
+            // A prologue. After a call it is the next function's, and the call did not return.
+            Opcode::MOV
+                if is(&first, rbp) && is(&second, rsp) && (is_first || self.pushed_fp == Some(self.sp)) =>
+            {
+                self.saved_fp = self.saved_fp.or(is_first.then_some(0));
+                return if self.call.is_some() {
+                    Step::DeadEnd
+                } else {
+                    self.returns_from(self.sp.wrapping_add(8))
+                };
+            }
+            Opcode::PUSH => {
+                self.move_sp(Some(-8));
+                self.pushed_fp = is(&first, rbp).then_some(self.sp).or(self.pushed_fp);
+            }
+            Opcode::POP => {
+                if is(&first, rbp) && self.pushed_fp.take() != Some(self.sp) {
+                    self.saved_fp = Some(self.sp);
+                }
+                self.move_sp(Some(8));
+            }
+            Opcode::PUSHF => self.move_sp(Some(-8)),
+            Opcode::POPF => self.move_sp(Some(8)),
+            Opcode::CMP | Opcode::TEST => {}
+            Opcode::ADD if is(&first, rsp) => self.move_sp(immediate(second.as_ref())),
+            Opcode::SUB if is(&first, rsp) => self.move_sp(immediate(second.as_ref()).map(i32::wrapping_neg)),
+            Opcode::LEA if is(&first, rsp) => self.move_sp(relative_to(rsp)),
+            Opcode::CALL => self.call = Some(self.sp),
+            Opcode::JMP => {
+                return match (immediate(first.as_ref()), first) {
+                    (Some(distance), _) => Step::Jump(distance),
+                    // A tail call through the GOT. What a lazy PLT stub has pushed by then is not the return address.
+                    (_, Some(Operand::Disp { base, .. })) if base == RegSpec::rip() => {
+                        self.returns_from(self.sp.max(0))
+                    }
+                    _ => Step::DeadEnd,
+                };
+            }
+            opcode if opcode.is_jcc() => {
+                return immediate(first.as_ref()).map_or(Step::DeadEnd, Step::Branch);
+            }
+            Opcode::HLT | Opcode::UD2 | Opcode::INT => return Step::DeadEnd,
+            _ if is(&first, rsp) => self.move_sp(None),
+            _ => {}
+        }
+        Step::Next
+    }
+
+    fn move_sp(&mut self, distance: Option<i32>) {
+        self.is_sp_lost |= distance.is_none();
+        self.sp = self.sp.wrapping_add(distance.unwrap_or(0));
+    }
+
+    fn framed(&self) -> Step {
+        if self.pushed_fp.is_none() && self.saved_fp.is_none() {
+            Step::Found(Shape::Framed)
+        } else {
+            Step::DeadEnd
+        }
+    }
+
+    fn returns_from(&self, sp: i32) -> Step {
+        // The stack is aligned to 16 bytes at calls. A path that disagrees ran past a call that never returns.
+        let is_aligned = self.call.is_none_or(|call| sp.wrapping_sub(call) & 15 == 8);
+        if self.is_sp_lost || sp < 0 || !is_aligned {
+            return Step::DeadEnd;
+        }
+        Step::Found(Shape::Frameless { return_address: sp, saved_fp: self.saved_fp })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shape(code: &[u8], pc: Pc) -> Option<Shape> {
+        scan(pc, &|address| code.get(address as usize..).map(<[u8]>::to_vec))
+    }
+
+    fn frameless(return_address: i32, saved_fp: Option<i32>) -> Option<Shape> {
+        Some(Shape::Frameless { return_address, saved_fp })
+    }
+
+    #[test]
+    fn each_instruction_of_a_function_with_a_frame_pointer() {
+        // push %rbp; mov %rsp,%rbp; sub %rax,%rsp; leave; ret
+        let code = [0x55, 0x48, 0x89, 0xe5, 0x48, 0x29, 0xc4, 0xc9, 0xc3];
+        let expected = [
+            (0, frameless(0, None)),
+            (1, frameless(8, Some(0))),
+            (4, Some(Shape::Framed)),
+            (8, frameless(0, None)),
+        ];
+        for (address, expected) in expected {
+            assert_eq!(shape(&code, Pc::exact(address)), expected, "at {address}");
+        }
+    }
+
+    #[test]
+    fn loops_are_left_and_pops_are_counted() {
+        // dec %eax; jne 0; add $0x18,%rsp; pop %rbp; pop %rbx; ret
+        let code = [0xff, 0xc8, 0x75, 0xfc, 0x48, 0x83, 0xc4, 0x18, 0x5d, 0x5b, 0xc3];
+        assert_eq!(shape(&code, Pc::exact(0)), frameless(0x28, Some(0x18)));
+    }
+
+    #[test]
+    fn the_function_after_a_call_that_never_returns_is_not_mistaken_for_the_caller() {
+        // call abort; then a leaf: xor %eax,%eax; ret
+        let code = [0xe8, 0, 0, 0, 0, 0x31, 0xc0, 0xc3];
+        assert_eq!(shape(&code, Pc::returning_to(5)), None);
+        assert!(ends_with_call(&code[..5]) && !ends_with_call(&code));
+    }
+}
