@@ -1,8 +1,134 @@
 //! `tracer export`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::io::{BufWriter, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("`tracer export` is not built yet")
+use anyhow::Context;
+use flate2::write::GzEncoder;
+
+use super::input::Input;
+use super::{UsageError, units};
+use crate::export::output::{OutputFile, OutputFolder, check_apart};
+use crate::export::{Format, Watched, ctf, find_event, firefox, folded, html, parquet, perf, pprof, svg};
+use crate::model::Source;
+use crate::store;
+
+/// Write a recording as a page, a flame graph, or another tool's format
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    input: Input,
+
+    /// Where to write; - is standard output
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+
+    /// The format [default: what OUT's extension stands for]
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    to: Option<Format>,
+
+    /// For svg and folded: the event to show [default: time on the CPU, else the first with samples]
+    #[arg(short, long)]
+    event: Option<String>,
+
+    /// For svg, folded and firefox: add the file and line, which --inline finds, to each frame's name
+    #[arg(long)]
+    lines: bool,
+
+    /// For tracer: 1 to 22, or 0 for no compression
+    #[arg(short = 'z', long, value_name = "N", value_parser = units::compression_level)]
+    compression_level: Option<Option<u8>>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let format = args.format().map_err(UsageError)?;
+    check_apart(args.input.path(), &args.output)?;
+    let mut source = Watched::new(args.input.open()?)?;
+    let event = args.event.as_deref().map(|name| find_event(&source.description().events, name));
+    let options = folded::Options { event: event.transpose().map_err(UsageError)?, lines: args.lines };
+    args.export(format, options, &mut source)
+        .with_context(|| format!("cannot export to {}", args.output.display()))?;
+    if source.lost() > 0 {
+        log::warn!("the recorder lost {} samples; `tracer info` says where", source.lost());
+    }
+    Ok(args.input.conclude(&source))
+}
+
+impl Args {
+    /// The format, provided that the other flags apply to it.
+    fn format(&self) -> Result<Format, String> {
+        let format = self.to.map_or_else(|| Format::of(&self.output), Ok)?;
+        let is_folded = matches!(format, Format::Svg | Format::Folded);
+        if self.event.is_some() && !is_folded {
+            Err("--event is for svg and folded; to narrow another format, use --filter 'event == \"NAME\"'"
+                .into())
+        } else if self.lines && !is_folded && format != Format::Firefox {
+            Err("--lines is for svg, folded and firefox; --inline alone gives lines to the others".into())
+        } else if self.compression_level.is_some() && format != Format::Tracer {
+            Err("-z is for --to tracer only".into())
+        } else {
+            Ok(format)
+        }
+    }
+
+    fn export(
+        &self,
+        format: Format,
+        options: folded::Options,
+        source: &mut dyn Source,
+    ) -> anyhow::Result<()> {
+        let level = self.compression_level.flatten().unwrap_or(store::DEFAULT_LEVEL);
+        let gzip = self.output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
+        match format {
+            Format::Html => self.stream(format, gzip, |out| html::write(source, out)),
+            Format::Svg => self.stream(format, gzip, |out| svg::write(source, options, out)),
+            Format::Folded => self.stream(format, gzip, |out| folded::write(source, options, out)),
+            Format::Firefox => self.stream(format, gzip, |out| firefox::write(source, self.lines, out)),
+            Format::Pprof => self.stream(format, true, |out| pprof::write(source, out)),
+            Format::Parquet => self.stream(format, false, |out| parquet::write(source, out)),
+            Format::Tracer => self.stream(format, false, |out| store::transcode(source, level, out)),
+            Format::Perf => {
+                let mut file = self.create(format)?;
+                file.seekable(|file| perf::write(source, file))?;
+                Ok(file.commit()?)
+            }
+            Format::Ctf => {
+                let folder = OutputFolder::create(&self.output, ctf::is_export)?;
+                ctf::write(source, folder.staging())?;
+                Ok(folder.commit(ctf::METADATA)?)
+            }
+        }
+    }
+
+    fn create(&self, format: Format) -> anyhow::Result<OutputFile> {
+        let file = OutputFile::create(&self.output)?;
+        anyhow::ensure!(
+            format.is_text() || !file.is_terminal(),
+            UsageError("this format is not for a terminal; redirect it, or name a file with -o".into())
+        );
+        Ok(file)
+    }
+
+    fn stream(
+        &self,
+        format: Format,
+        gzip: bool,
+        write: impl FnOnce(&mut (dyn Write + Send)) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let buffered = |out: &mut (dyn Write + Send)| {
+            let mut out = BufWriter::with_capacity(128 << 10, out);
+            write(&mut out)?;
+            anyhow::Ok(out.flush()?)
+        };
+        let mut file = self.create(format)?;
+        if gzip {
+            let mut encoder = GzEncoder::new(file.stream(), flate2::Compression::default());
+            buffered(&mut encoder)?;
+            encoder.finish()?;
+        } else {
+            buffered(file.stream())?;
+        }
+        Ok(file.commit()?)
+    }
 }

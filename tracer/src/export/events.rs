@@ -1,0 +1,63 @@
+//! Which events may be added together, in what unit, and which one to show first.
+
+use crate::model::{Event, EventId, EventKind};
+
+/// For each event, the first one of the same name and kind. Only samples that agree in this may be added up.
+pub fn like_events(events: &[Event]) -> Vec<EventId> {
+    let mut first = rustc_hash::FxHashMap::default();
+    let ids = (0..=u16::MAX).map(EventId);
+    ids.zip(events).map(|(id, event)| *first.entry((&event.name, event.kind as u8)).or_insert(id)).collect()
+}
+
+/// The event that a profile is about, among `candidates`: time on the CPU if it is there, else the first.
+pub fn main_event(events: &[Event], candidates: impl Iterator<Item = EventId>) -> Option<EventId> {
+    candidates.min_by_key(|&id| (!events[id.index()].kind.is_on_cpu(), id))
+}
+
+/// The event that the user means by `name`. Letter case, a tracepoint's group and a `:u` may be left out.
+pub fn find_event(events: &[Event], name: &str) -> Result<EventId, String> {
+    let name = name.trim();
+    let mut distinct = like_events(events);
+    distinct.sort_unstable();
+    distinct.dedup();
+    let name_of = |id: &EventId| events[id.index()].name.as_str();
+    let list = |ids: &[EventId]| ids.iter().map(name_of).collect::<Vec<_>>().join(", ");
+    let rules: [&dyn Fn(&str) -> bool; 3] =
+        [&|full| full == name, &|full| full.eq_ignore_ascii_case(name), &|full| {
+            full.split([':', '/']).any(|part| part.eq_ignore_ascii_case(name))
+        }];
+    for rule in rules {
+        let found: Vec<_> = distinct.iter().copied().filter(|id| rule(name_of(id))).collect();
+        match found[..] {
+            [] => {}
+            [id] => return Ok(id),
+            _ => return Err(format!("--event {name} could be any of {}", list(&found))),
+        }
+    }
+    Err(format!("the recording has no event {name}; it has {}", list(&distinct)))
+}
+
+/// What the periods of an event count.
+pub fn unit(event: &Event) -> &'static str {
+    match event.kind {
+        kind if kind.counts_nanoseconds() => "nanoseconds",
+        EventKind::Cycles => "cycles",
+        _ => "events",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_is_found_by_any_name_that_fits_only_it() {
+        let events = ["cycles:u", "sched:sched_switch", "sched:sched_waking", "cycles:u"]
+            .map(|name| Event { name: name.into(), ..Event::default() });
+        assert_eq!(find_event(&events, " Cycles "), Ok(EventId(0)));
+        assert_eq!(find_event(&events, "sched_waking"), Ok(EventId(2)));
+        assert_eq!(find_event(&events, "SCHED:sched_switch"), Ok(EventId(1)));
+        assert!(find_event(&events, "sched").unwrap_err().contains("could be any of"));
+        assert!(find_event(&events, "off-cpu").unwrap_err().ends_with("sched:sched_waking"));
+    }
+}

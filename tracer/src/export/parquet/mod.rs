@@ -1,0 +1,79 @@
+//! A Parquet file with one row for each sample. The schema never depends on the recording, so any folder of these
+//! files is one table.
+
+mod columns;
+mod group;
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::KeyValue;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
+use parquet::schema::types::ColumnPath;
+
+use self::group::Group;
+use super::gaps;
+use crate::model::{Counter, Source};
+use crate::view::Ledger;
+
+pub fn write(source: &mut dyn Source, out: &mut (dyn Write + Send)) -> anyhow::Result<()> {
+    // The library hides the cause, by which a closed pipe is told from a failure.
+    write_rows(source, out).map_err(|error| match error.downcast() {
+        Ok(ParquetError::External(cause)) => match cause.downcast::<io::Error>() {
+            Ok(cause) => (*cause).into(),
+            Err(cause) => anyhow::Error::from_boxed(cause),
+        },
+        Ok(error) => error.into(),
+        Err(error) => error,
+    })
+}
+
+fn write_rows(source: &mut dyn Source, out: &mut (dyn Write + Send)) -> anyhow::Result<()> {
+    let description = source.description().clone();
+    let schema = Arc::new(parse_message_type(columns::SCHEMA)?);
+    let mut file = SerializedFileWriter::new(out, schema, Arc::new(properties()?))?;
+    let mut ledger = Ledger::new(&description);
+    let mut group = Group::default();
+    while let Some(batch) = source.next_batch()? {
+        ledger.add(batch);
+        for sample in batch.samples() {
+            group.push(&description, batch, sample)?;
+            if group.is_full() {
+                columns::write(&mut file, &description, &std::mem::take(&mut group))?;
+            }
+        }
+    }
+    if !group.rows.is_empty() {
+        columns::write(&mut file, &description, &group)?;
+    }
+    for (key, value) in [
+        ("tracer.schema", "1".to_owned()),
+        ("tracer.lost", ledger.total().count(Counter::Lost).to_string()),
+        ("tracer.complete", source.status().damage.is_empty().to_string()),
+        ("tracer.notes", serde_json::to_string(&gaps::notes(source, &ledger))?),
+    ] {
+        file.append_key_value_metadata(KeyValue::new(key.into(), value));
+    }
+    file.close()?;
+    Ok(())
+}
+
+fn properties() -> anyhow::Result<WriterProperties> {
+    // What describes a page would stay in memory until the end of the file.
+    let mut properties = WriterProperties::builder()
+        .set_compression(Compression::ZSTD(ZstdLevel::try_new(3)?))
+        .set_statistics_enabled(EnabledStatistics::None)
+        .set_offset_index_disabled(true);
+    for column in ["host", "time", "event", "pid", "comm"] {
+        properties = properties.set_column_statistics_enabled(column.into(), EnabledStatistics::Chunk);
+    }
+    for column in ["time", "elapsed_ns"].map(ColumnPath::from) {
+        properties = properties.set_column_dictionary_enabled(column.clone(), false);
+        properties = properties.set_column_encoding(column, Encoding::DELTA_BINARY_PACKED);
+    }
+    Ok(properties.build())
+}
