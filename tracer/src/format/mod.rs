@@ -1,1 +1,52 @@
-//! The file format, as docs/format.md specifies it. Nothing here does I/O.
+//! The file format of docs/format.md, without any I/O.
+//!
+//! An [`Encoder`] turns batches into [`RawBlock`]s, a [`Compressor`] turns those into [`Block`]s, and a
+//! [`Framer`] numbers them for one file. On the way back, a [`Decoder`] takes the blocks of one segment.
+//! `decode/` mirrors `encode/` file by file; the rules that both sides must follow alike are beside them.
+
+mod block;
+mod cells;
+mod compress;
+mod decode;
+mod description;
+mod encode;
+mod framer;
+pub mod limits;
+mod pace;
+mod section;
+mod slot;
+mod step;
+mod wire;
+
+pub use block::{Block, BlockKind, FileHeader, Header, MAGIC, MARKER, VERSION};
+pub use compress::Compressor;
+pub use decode::{Decoder, Unknowns, read_head};
+pub use encode::{Encoder, RawBlock};
+pub use framer::Framer;
+pub use section::Tag;
+
+/// Bytes that break the format's rules. It reads as a clause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Malformed(pub &'static str);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DecodeError {
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+    #[error("it is from a newer version of tracer: this one cannot read its `{0}` section; upgrade tracer")]
+    Newer(Tag),
+}
+
+/// Something that no reader would accept, and that is therefore not written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the file format cannot hold {0}")]
+pub struct Unfit(pub &'static str);
+
+fn require(holds: bool, otherwise: &'static str) -> Result<(), Malformed> {
+    if holds { Ok(()) } else { Err(Malformed(otherwise)) }
+}
+
+fn fit(holds: bool, otherwise: &'static str) -> Result<(), Unfit> {
+    if holds { Ok(()) } else { Err(Unfit(otherwise)) }
+}

@@ -1,0 +1,141 @@
+//! The `MODS`, `SYMS`, `THRD` and `MAPS` sections: numbering the entries that a segment uses, and sending
+//! each once.
+
+use rustc_hash::FxHashMap;
+
+use super::ENTRY_WEIGHT;
+use crate::format::section::Content;
+use crate::format::wire::{Put, difference};
+use crate::format::{Tag, Unfit, fit};
+use crate::model::{ModuleId, ModuleKind, Name, SpaceId, SymbolId, Tables, ThreadId};
+
+#[derive(Default)]
+pub struct Dictionary {
+    hosts: usize,
+    modules: FxHashMap<ModuleId, u32>,
+    symbols: FxHashMap<SymbolId, u32>,
+    threads: FxHashMap<ThreadId, u32>,
+    space_numbers: FxHashMap<SpaceId, u32>,
+    /// Each space, with how many of its mappings have been sent.
+    spaces: Vec<(SpaceId, usize)>,
+    module_rows: Vec<u8>,
+    symbol_rows: Vec<u8>,
+    symbol_names: Vec<u8>,
+    thread_rows: Vec<u8>,
+    mapping_rows: Vec<u8>,
+    // What the last row of each section in this block held.
+    last_symbol_start: u64,
+    last_pid: u64,
+    last_mapping_start: u64,
+    /// Of all the entries in the open block, frames and stacks included.
+    pub weight: usize,
+}
+
+impl Dictionary {
+    pub fn new(hosts: usize) -> Self {
+        Self { hosts, ..Self::default() }
+    }
+
+    pub fn module(&mut self, id: ModuleId, tables: &Tables) -> u32 {
+        let next = self.modules.len() as u32;
+        *self.modules.entry(id).or_insert_with(|| {
+            let (module, row) = (&tables[id], &mut self.module_rows);
+            let before = row.len();
+            row.push(match module.kind {
+                ModuleKind::File => 0,
+                ModuleKind::Jit => 1,
+                ModuleKind::Kernel => 2,
+            });
+            row.varint(module.instance);
+            row.bytes(module.path.as_bytes());
+            row.bytes(module.name.as_bytes());
+            row.bytes(&module.build_id);
+            self.weight += ENTRY_WEIGHT + row.len() - before;
+            next
+        })
+    }
+
+    /// How many symbols back from the end `id` is: 0 for one that this call sends.
+    pub fn symbol(&mut self, id: SymbolId, tables: &Tables) -> u32 {
+        let next = self.symbols.len() as u32;
+        let number = *self.symbols.entry(id).or_insert(next);
+        if number == next {
+            let symbol = &tables[id];
+            let module = self.module(symbol.module, tables);
+            self.symbol_rows.varint(module);
+            self.symbol_rows.varint(difference(symbol.start, self.last_symbol_start));
+            self.symbol_rows.count(symbol.name.as_bytes().len());
+            self.symbol_names.extend_from_slice(symbol.name.as_bytes());
+            self.last_symbol_start = symbol.start;
+            self.weight += ENTRY_WEIGHT + symbol.name.as_bytes().len();
+        }
+        next - number
+    }
+
+    pub fn thread(&mut self, id: ThreadId, tables: &Tables) -> Result<u32, Unfit> {
+        let next = self.threads.len() as u32;
+        let number = *self.threads.entry(id).or_insert(next);
+        if number < next {
+            return Ok(number);
+        }
+        let thread = &tables[id];
+        fit(usize::from(thread.host.0) < self.hosts, "a thread of an undescribed host")?;
+        let spaces = self.spaces.len() as u32;
+        let space = *self.space_numbers.entry(thread.space).or_insert(spaces);
+        if space == spaces {
+            self.spaces.push((thread.space, 0));
+            self.send_mappings(space as usize, tables);
+        }
+        let row = &mut self.thread_rows;
+        let (before, pid) = (row.len(), thread.pid.0.into());
+        row.varint(difference(pid, std::mem::replace(&mut self.last_pid, pid)));
+        row.varint(difference(thread.tid.0.into(), pid));
+        row.varint(spaces - space);
+        row.varint(thread.host.0);
+        row.bytes(thread.comm.as_bytes());
+        row.optional(thread.uid);
+        row.optional_bytes(thread.cgroup.as_ref().map(Name::as_bytes));
+        self.weight += 2 * ENTRY_WEIGHT + row.len() - before;
+        Ok(number)
+    }
+
+    /// Sends the mappings that known spaces have gained.
+    pub fn catch_up(&mut self, tables: &Tables) {
+        (0..self.spaces.len()).for_each(|space| self.send_mappings(space, tables));
+    }
+
+    fn send_mappings(&mut self, space: usize, tables: &Tables) {
+        let (id, sent) = &mut self.spaces[space];
+        let all = &tables[*id].mappings;
+        let fresh = &all[std::mem::replace(sent, all.len())..];
+        if fresh.is_empty() {
+            return;
+        }
+        self.mapping_rows.count(space);
+        self.mapping_rows.count(fresh.len());
+        for mapping in fresh {
+            let module = self.module(mapping.module, tables);
+            let row = &mut self.mapping_rows;
+            // Rotated, a page-aligned number loses its twelve zero bits, and any other still fits.
+            let [len, offset] = [mapping.len, mapping.offset.0].map(|bytes| bytes.rotate_right(12));
+            let start = mapping.start.0.rotate_right(12);
+            row.varint(module);
+            row.varint(len);
+            row.varint(offset);
+            row.varint(difference(start, std::mem::replace(&mut self.last_mapping_start, start)));
+            self.weight += 3 * ENTRY_WEIGHT;
+        }
+    }
+
+    pub fn drain(&mut self, content: &mut Content) {
+        content.section(Tag::THREADS, &mut self.thread_rows);
+        content.section(Tag::MAPPINGS, &mut self.mapping_rows);
+        content.section(Tag::MODULES, &mut self.module_rows);
+        if !self.symbol_rows.is_empty() {
+            content.columns(Tag::SYMBOLS, &[&[&self.symbol_names], &[&self.symbol_rows]]);
+        }
+        self.symbol_rows.clear();
+        self.symbol_names.clear();
+        (self.last_symbol_start, self.last_pid, self.last_mapping_start, self.weight) = (0, 0, 0, 0);
+    }
+}

@@ -1,0 +1,216 @@
+//! From batches to the content of blocks, and deciding where blocks and segments end.
+
+mod asides;
+mod dictionary;
+mod runs;
+mod stacks;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use self::asides::Asides;
+use self::dictionary::Dictionary;
+use self::runs::Runs;
+use self::stacks::Stacks;
+use super::section::Content;
+use super::slot::{Layout, Shape};
+use super::{Tag, Unfit, description, fit, limits};
+use crate::model::{Batch, ClockPair, Description, Record, Sample, StackId, Timestamp};
+
+/// Batches come at least every 100 ms, so this keeps blocks within 500 ms of each other.
+const BLOCK_AGE: Duration = Duration::from_millis(400);
+const BLOCK_RECORDS: usize = 1 << 16;
+const SEGMENT_AGE: Duration = Duration::from_secs(10);
+const SEGMENT_RECORDS: usize = 1 << 18;
+// Weight is about the bytes of names, entries and payloads that a reader will hold.
+const BLOCK_WEIGHT: usize = 4 << 20;
+const SEGMENT_WEIGHT: usize = 16 << 20;
+const ENTRY_WEIGHT: usize = 16;
+
+/// A block before compression.
+#[derive(Clone, Debug)]
+pub struct RawBlock {
+    pub begins_segment: bool,
+    pub from: Timestamp,
+    pub until: Timestamp,
+    pub content: Bytes,
+    pub(super) seams: Vec<usize>,
+}
+
+impl RawBlock {
+    pub(super) fn new(content: Content, begins_segment: bool, from: Timestamp, until: Timestamp) -> Self {
+        Self { begins_segment, from, until, content: content.bytes.into(), seams: content.seams }
+    }
+}
+
+/// How full a block or a segment is.
+#[derive(Clone, Copy, Debug, Default)]
+struct Fill {
+    from: Timestamp,
+    records: usize,
+    weight: usize,
+    blocks: usize,
+}
+
+/// After an error it must not be used again; the blocks that it has finished are good.
+pub struct Encoder {
+    layouts: Vec<Layout>,
+    hosts: usize,
+    segment_age: Duration,
+    epoch: u64,
+    clock: ClockPair,
+    until: Timestamp,
+    block: Fill,
+    /// Without the open block.
+    segment: Fill,
+    dictionary: Dictionary,
+    stacks: Stacks,
+    runs: Runs,
+    asides: Asides,
+    finished: Vec<RawBlock>,
+}
+
+impl Encoder {
+    pub fn new(description: &Description) -> Self {
+        let empty = Fill { from: description.start.monotonic, ..Fill::default() };
+        Self {
+            layouts: description.events.iter().map(Layout::of).collect(),
+            hosts: description.hosts.len(),
+            segment_age: SEGMENT_AGE,
+            epoch: 0,
+            clock: description.start,
+            until: empty.from,
+            block: empty,
+            segment: empty,
+            dictionary: Dictionary::new(description.hosts.len()),
+            stacks: Stacks::default(),
+            runs: Runs::default(),
+            asides: Asides::default(),
+            finished: Vec::new(),
+        }
+    }
+
+    /// Takes `records`, which are all or some of those of `batch`, as everything up to `until`.
+    pub fn push<'a>(
+        &mut self,
+        batch: &Batch,
+        records: impl IntoIterator<Item = &'a Record>,
+        until: Timestamp,
+    ) -> Result<(), Unfit> {
+        if self.epoch != batch.tables.epoch() {
+            if self.segment.records + self.block.records > 0 {
+                self.end_segment()?;
+            }
+            self.epoch = batch.tables.epoch();
+        }
+        self.clock = batch.clock;
+        self.dictionary.catch_up(&batch.tables);
+        for record in records {
+            if self.block.records >= BLOCK_RECORDS || self.weight() >= BLOCK_WEIGHT {
+                self.until = self.until.max(self.runs.latest().min(record.time()).min(until));
+                self.end_block()?;
+            }
+            self.record(batch, record)?;
+            self.block.records += 1;
+        }
+        self.until = self.until.max(until);
+        if self.until >= self.block.from + BLOCK_AGE {
+            self.end_block()?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn weight(&self) -> usize {
+        self.dictionary.weight + self.runs.weight + self.asides.weight()
+    }
+
+    #[inline]
+    fn record(&mut self, batch: &Batch, record: &Record) -> Result<(), Unfit> {
+        let place = runs::Place { position: self.block.records, block_start: self.block.from };
+        match record {
+            Record::Sample(sample) => self.sample(batch, sample, place),
+            Record::Task(task) => {
+                let (shape, stack) = (Shape::of_task(task), StackId::EMPTY);
+                let entry = runs::Entry { time: task.time, cpu: task.cpu, shape, stack, payload: &[], layout: None };
+                self.runs.push(&entry, place, &batch.tables, &mut self.dictionary).map(drop)
+            }
+            Record::Count(count) => {
+                fit(usize::from(count.host.0) < self.hosts, "a count of an undescribed host")?;
+                let described = count.event.is_none_or(|event| event.index() < self.layouts.len());
+                fit(described, "a count of an undescribed event")?;
+                self.asides.count(count, place);
+                Ok(())
+            }
+            Record::Mark(mark) => {
+                fit(usize::from(mark.host.0) < self.hosts, "a mark of an undescribed host")?;
+                self.asides.mark(mark, place);
+                Ok(())
+            }
+        }
+    }
+
+    #[inline]
+    fn sample(&mut self, batch: &Batch, sample: &Sample, place: runs::Place) -> Result<(), Unfit> {
+        let layout = self.layouts.get(sample.event.index()).ok_or(Unfit("a sample of an undescribed event"))?;
+        let Sample { time, cpu, stack, .. } = *sample;
+        let (shape, payload) = (Shape::of_sample(sample), batch.payload(sample));
+        let entry = runs::Entry { time, cpu, shape, stack, payload, layout: Some(layout) };
+        if self.runs.push(&entry, place, &batch.tables, &mut self.dictionary)? {
+            self.stacks.push(stack, &batch.tables, &mut self.dictionary)?;
+        }
+        Ok(())
+    }
+
+    fn end_block(&mut self) -> Result<(), Unfit> {
+        let mut content = Content::default();
+        self.block.weight = self.weight();
+        if self.block.records + self.block.weight > 0 {
+            let mut scratch = Vec::new();
+            description::put_clock(&mut scratch, self.clock);
+            content.section(Tag::CLOCK, &mut scratch);
+            let payload_bytes = self.runs.weight;
+            self.asides.drain(&mut content);
+            self.dictionary.drain(&mut content);
+            self.runs.drain(&mut content);
+            self.stacks.drain(&mut content);
+            scratch.resize(payload_bytes.div_ceil(limits::EXPANSION).saturating_sub(content.bytes.len()), 0);
+            content.section(Tag::FILLER, &mut scratch);
+        }
+        let size = content.bytes.len().max(self.block.weight);
+        fit(size <= limits::BLOCK_BYTES, "a record that brings more than 32 MiB of names with it")?;
+        self.finished.push(RawBlock::new(content, self.segment.blocks == 0, self.block.from, self.until));
+        self.segment.blocks += 1;
+        self.segment.records += self.block.records;
+        self.segment.weight += self.block.weight;
+        self.block = Fill { from: self.until, ..Fill::default() };
+        if self.segment.records >= SEGMENT_RECORDS
+            || self.segment.weight >= SEGMENT_WEIGHT
+            || self.until >= self.segment.from + self.segment_age
+        {
+            self.forget();
+        }
+        Ok(())
+    }
+
+    /// Finishes the open block, and begins a new segment with the next.
+    pub fn end_segment(&mut self) -> Result<(), Unfit> {
+        if self.block.records + self.weight() > 0 || self.until > self.block.from {
+            self.end_block()?;
+        }
+        self.forget();
+        Ok(())
+    }
+
+    fn forget(&mut self) {
+        self.segment = self.block;
+        self.dictionary = Dictionary::new(self.hosts);
+        self.stacks = Stacks::default();
+    }
+
+    /// The blocks that have been finished since the last call.
+    pub fn blocks(&mut self) -> impl Iterator<Item = RawBlock> {
+        self.finished.drain(..)
+    }
+}

@@ -1,0 +1,191 @@
+//! The `STAK` section: each stack as one that is known, and the steps from there to its leaf.
+
+use rustc_hash::FxHashMap;
+
+use super::ENTRY_WEIGHT;
+use super::dictionary::Dictionary;
+use crate::format::section::Content;
+use crate::format::step::{self, promote};
+use crate::format::wire::{Numbers, Put, difference};
+use crate::format::{Tag, Unfit, fit, limits};
+use crate::model::{FrameId, Name, StackId, Tables};
+
+const UNRANKED: u32 = u32::MAX;
+
+struct Node {
+    rank: u32,
+    depth: u32,
+}
+
+#[derive(Default)]
+struct Columns {
+    shapes: Vec<u8>,
+    bases: Numbers,
+    steps: Numbers,
+    known: Numbers,
+    forms: Vec<u8>,
+    references: Vec<u8>,
+    positions: Numbers,
+    lines: Vec<u8>,
+}
+
+pub struct Stacks {
+    node_numbers: FxHashMap<StackId, u32>,
+    nodes: Vec<Node>,
+    /// The nodes that have been bases.
+    ranked: Vec<u32>,
+    /// One more than each frame's number: its index in `callees`.
+    frame_numbers: FxHashMap<FrameId, u32>,
+    /// For the root, and then for each frame.
+    callees: Vec<Vec<FrameId>>,
+    callee_ranks: FxHashMap<(u32, FrameId), u32>,
+    /// The last position that was described against each module, or against none.
+    last_positions: FxHashMap<Option<u32>, u64>,
+    files: FxHashMap<Name, u32>,
+    /// Scratch: the nodes that the stack in hand adds, leaf first.
+    fresh: Vec<StackId>,
+    out: Columns,
+}
+
+impl Default for Stacks {
+    fn default() -> Self {
+        Self {
+            node_numbers: [(StackId::EMPTY, 0)].into_iter().collect(),
+            nodes: vec![Node { rank: UNRANKED, depth: 0 }],
+            ranked: Vec::new(),
+            frame_numbers: FxHashMap::default(),
+            callees: vec![Vec::new()],
+            callee_ranks: FxHashMap::default(),
+            last_positions: FxHashMap::default(),
+            files: FxHashMap::default(),
+            fresh: Vec::new(),
+            out: Columns::default(),
+        }
+    }
+}
+
+impl Stacks {
+    pub fn push(&mut self, stack: StackId, tables: &Tables, dictionary: &mut Dictionary) -> Result<(), Unfit> {
+        let mut base_id = stack;
+        let base = loop {
+            match self.node_numbers.get(&base_id) {
+                Some(&base) => break base as usize,
+                None => self.fresh.push(base_id),
+            }
+            base_id = tables[base_id].caller;
+        };
+        let Node { rank, mut depth } = self.nodes[base];
+        fit(depth as usize + self.fresh.len() <= limits::STACK_FRAMES, "a stack of more than 16,384 frames")?;
+        self.out.shapes.count(self.fresh.len() << 1 | usize::from(rank == UNRANKED));
+        let rank = if rank == UNRANKED {
+            self.out.bases.push((self.nodes.len() - 1 - base) as u64);
+            self.ranked.push(base as u32);
+            self.ranked.len() - 1
+        } else {
+            self.out.bases.push(rank.into());
+            rank as usize
+        };
+        for rank in [promote(&mut self.ranked, rank), rank] {
+            self.nodes[self.ranked[rank] as usize].rank = rank as u32;
+        }
+
+        let mut caller = (base_id != StackId::EMPTY).then(|| tables[base_id].frame);
+        while let Some(id) = self.fresh.pop() {
+            self.step(caller, tables[id].frame, tables, dictionary);
+            caller = Some(tables[id].frame);
+            depth += 1;
+            self.node_numbers.insert(id, self.nodes.len() as u32);
+            self.nodes.push(Node { rank: UNRANKED, depth });
+            dictionary.weight += ENTRY_WEIGHT;
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, caller: Option<FrameId>, frame: FrameId, tables: &Tables, dictionary: &mut Dictionary) {
+        let context = caller.map_or(0, |caller| self.frame_numbers[&caller]);
+        let rank = if let Some(&rank) = self.callee_ranks.get(&(context, frame)) {
+            self.out.steps.push(step::FIRST_RANK + u64::from(rank));
+            rank as usize
+        } else {
+            if let Some(&number) = self.frame_numbers.get(&frame) {
+                self.out.steps.push(step::KNOWN_FRAME);
+                self.out.known.push((number - 1).into());
+            } else {
+                self.out.steps.push(step::NEW_FRAME);
+                let sibling = self.callees[context as usize].first().copied();
+                self.describe(frame, [sibling, caller], tables, dictionary);
+                self.frame_numbers.insert(frame, self.callees.len() as u32);
+                self.callees.push(Vec::new());
+            }
+            dictionary.weight += 2 * ENTRY_WEIGHT;
+            self.callees[context as usize].push(frame);
+            self.callees[context as usize].len() - 1
+        };
+        let callees = &mut self.callees[context as usize];
+        for rank in [promote(callees, rank), rank] {
+            self.callee_ranks.insert((context, callees[rank]), rank as u32);
+        }
+    }
+
+    /// `neighbours` are the sibling and the caller, as their anchors are numbered.
+    fn describe(
+        &mut self,
+        id: FrameId,
+        neighbours: [Option<FrameId>; 2],
+        tables: &Tables,
+        dictionary: &mut Dictionary,
+    ) {
+        let (frame, out) = (&tables[id], &mut self.out);
+        let nearest = (step::AT_SIBLING..=step::AT_CALLER)
+            .zip(neighbours)
+            .filter_map(|(anchor, neighbour)| Some((anchor, &tables[neighbour?])))
+            .filter(|(_, other)| (other.module, other.symbol) == (frame.module, frame.symbol))
+            .map(|(anchor, other)| (anchor, other.position))
+            .min_by_key(|&(_, position)| difference(frame.position, position));
+        let own_symbol = frame.symbol.filter(|&symbol| Some(tables[symbol].module) == frame.module);
+        let (anchor, base) = nearest.unwrap_or_else(|| {
+            if let Some(symbol) = own_symbol {
+                out.references.varint(dictionary.symbol(symbol, tables));
+                return (step::AT_SYMBOL, tables[symbol].start);
+            }
+            let module = frame.module.map(|module| dictionary.module(module, tables));
+            out.references.optional(module);
+            out.references.optional(frame.symbol.map(|symbol| dictionary.symbol(symbol, tables)));
+            (step::AT_MODULE, self.last_positions.insert(module, frame.position).unwrap_or(0))
+        });
+        out.positions.push(match anchor {
+            step::AT_SYMBOL => frame.position.wrapping_sub(base),
+            _ => difference(frame.position, base),
+        });
+        out.forms.push(
+            (anchor << step::ANCHOR_SHIFT)
+                | (u8::from(frame.is_return) * step::IS_RETURN)
+                | (u8::from(frame.inlined) * step::INLINED)
+                | (u8::from(frame.line.is_some()) * step::HAS_LINE),
+        );
+        if let Some(line) = &frame.line {
+            let next = self.files.len() as u32;
+            let file = *self.files.entry(line.file.clone()).or_insert(next);
+            out.lines.varint(next - file);
+            if file == next {
+                out.lines.bytes(line.file.as_bytes());
+                dictionary.weight += ENTRY_WEIGHT + line.file.as_bytes().len();
+            }
+            out.lines.varint(line.line);
+        }
+    }
+
+    pub fn drain(&mut self, content: &mut Content) {
+        if self.out.shapes.is_empty() {
+            return;
+        }
+        let mut out = std::mem::take(&mut self.out);
+        let mut columns: Vec<[&[u8]; 1]> = Vec::new();
+        for numbers in [&mut out.bases, &mut out.steps, &mut out.known, &mut out.positions] {
+            numbers.align();
+            columns.extend([[&numbers.classes[..]], [&numbers.bits[..]]]);
+        }
+        columns.extend([&out.shapes, &out.forms, &out.references, &out.lines].map(|column| [&column[..]]));
+        content.columns(Tag::STACKS, &columns.iter().map(|column| &column[..]).collect::<Vec<_>>());
+    }
+}

@@ -1,0 +1,109 @@
+//! What a slot of a run remembers of a record, and the codes that say how the next one differs.
+
+use super::Unknowns;
+use crate::model::{Context, Cut, Pid, Sample, Task, TaskChange, Tid};
+
+// The low bits of a record's head; the rest is the number of its slot.
+pub const HAS_CHANGES: u64 = 1;
+pub const HAS_STACK: u64 = 2;
+pub const SLOT_SHIFT: u32 = 2;
+
+// The bits of a record's changes.
+pub const WHAT: u8 = 1;
+pub const THREAD: u8 = 2;
+pub const VALUE: u8 = 4;
+pub const FLAGS: u8 = 8;
+pub const PAYLOAD: u8 = 16;
+pub const POSITION: u8 = 32;
+
+/// `what` from here up is a sample, and below it a change of a task.
+const FIRST_EVENT: u32 = 32;
+const LATE: u32 = 1;
+const CONTEXT_SHIFT: u32 = 1;
+const CUT_SHIFT: u32 = 4;
+
+/// The scalar parts of a sample or a task's change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Shape {
+    pub what: u32,
+    pub thread: u32,
+    pub flags: u32,
+    /// A sample's period, or a fork's parent.
+    pub value: u64,
+}
+
+impl Shape {
+    #[inline]
+    pub fn of_sample(sample: &Sample) -> Self {
+        let cut = sample.cut.map_or(0, |cut| cut as u32);
+        Self {
+            what: FIRST_EVENT + u32::from(sample.event.0),
+            thread: sample.thread.0,
+            flags: u32::from(sample.late) | (sample.context as u32) << CONTEXT_SHIFT | cut << CUT_SHIFT,
+            value: sample.period,
+        }
+    }
+
+    pub fn of_task(task: &Task) -> Self {
+        let (what, value) = match task.change {
+            TaskChange::Fork { parent_pid, parent_tid } => {
+                (0, u64::from(parent_pid.0) << 32 | u64::from(parent_tid.0))
+            }
+            TaskChange::Exec => (1, 0),
+            TaskChange::Rename => (2, 0),
+            TaskChange::Exit => (3, 0),
+            TaskChange::SwitchIn => (4, 0),
+            TaskChange::SwitchOut { preempted } => (5 + u32::from(preempted), 0),
+        };
+        Self { what, thread: task.thread.0, flags: task.late.into(), value }
+    }
+
+    /// The index of a sample's event.
+    #[inline]
+    pub fn event(&self) -> Option<usize> {
+        self.what.checked_sub(FIRST_EVENT).map(|event| event as usize)
+    }
+
+    pub fn change(&self, unknowns: &mut Unknowns) -> Option<TaskChange> {
+        let changes = [
+            TaskChange::Fork { parent_pid: Pid((self.value >> 32) as u32), parent_tid: Tid(self.value as u32) },
+            TaskChange::Exec,
+            TaskChange::Rename,
+            TaskChange::Exit,
+            TaskChange::SwitchIn,
+            TaskChange::SwitchOut { preempted: false },
+            TaskChange::SwitchOut { preempted: true },
+        ];
+        unknowns.get(&changes, self.what.into(), "a change of a task")
+    }
+
+    #[inline]
+    pub fn late(&self) -> bool {
+        self.flags & LATE != 0
+    }
+
+    #[inline]
+    pub fn context(&self, unknowns: &mut Unknowns) -> Context {
+        let contexts = [Context::User, Context::Kernel, Context::Idle];
+        unknowns.or(&contexts, (self.flags >> CONTEXT_SHIFT & 7).into(), "a context", Context::Kernel)
+    }
+
+    #[inline]
+    pub fn cut(&self, unknowns: &mut Unknowns) -> Option<Cut> {
+        let number = (self.flags >> CUT_SHIFT & 0xff).checked_sub(1)?;
+        Some(unknowns.or(&Cut::ALL, number.into(), "a reason for a cut stack", Cut::BadFrame))
+    }
+}
+
+/// What both sides work out once for each event.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub cells: super::cells::Cells,
+    pub rhythm: super::pace::Rhythm,
+}
+
+impl Layout {
+    pub fn of(event: &crate::model::Event) -> Self {
+        Self { cells: super::cells::Cells::new(&event.fields), rhythm: super::pace::Rhythm::of(event) }
+    }
+}

@@ -1,0 +1,29 @@
+//! The codes of the `STAK` section, and the rule by which its lists keep what is common near their front.
+
+// A step from a caller to its callee. From `FIRST_RANK` up, it is a rank among the caller's callees.
+pub const NEW_FRAME: u64 = 0;
+pub const KNOWN_FRAME: u64 = 1;
+pub const FIRST_RANK: u64 = 2;
+
+// The low bits of a new frame's form.
+pub const IS_RETURN: u8 = 1;
+pub const INLINED: u8 = 2;
+pub const HAS_LINE: u8 = 4;
+pub const ANCHOR_SHIFT: u32 = 3;
+
+// The rest of the form: what the frame is described against.
+/// The module and symbol of the caller's first callee.
+pub const AT_SIBLING: u8 = 0;
+/// The module and symbol of the caller.
+pub const AT_CALLER: u8 = 1;
+/// A given symbol, and its module.
+pub const AT_SYMBOL: u8 = 2;
+/// A given module, and any symbol.
+pub const AT_MODULE: u8 = 3;
+
+/// Swaps the entry at `rank` with the one half as far from the front, and gives its new rank.
+#[inline]
+pub fn promote<T>(list: &mut [T], rank: usize) -> usize {
+    list.swap(rank, rank / 2);
+    rank / 2
+}

@@ -1,0 +1,218 @@
+//! A file of ours as a source of records.
+//!
+//! Segments are decoded block by block on the caller's thread. In a regular file, those that are dense are
+//! decoded whole and ahead, a few at once. How far ahead goes by recorded time, so memory depends on the rate
+//! of a recording and not on its length.
+
+use std::collections::VecDeque;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{anyhow, bail};
+
+use super::Stream;
+use super::blocks::{self, Blocks, Found};
+use crate::format::{self, BlockKind, DecodeError, Decoder, Unknowns};
+use crate::model::{Batch, Damage, Description, Source, SourceStatus, Tables, Timestamp};
+
+const MOST_AHEAD: usize = 3;
+/// A segment is dense if it has this much content in no more time than this.
+const DENSE_BYTES: usize = 256 << 10;
+const DENSE_SPAN: Duration = Duration::from_millis(2500);
+
+/// The records of one block, in a batch whose tables are elsewhere.
+type Decoded = Result<Batch, DecodeError>;
+
+/// A segment that another thread has decoded, up to its first error.
+struct Whole {
+    tables: Tables,
+    blocks: Vec<(Found, Option<Decoded>)>,
+    unknowns: Unknowns,
+}
+
+enum Queued {
+    Block(Found, Option<Decoded>),
+    Segment(JoinHandle<Whole>),
+}
+
+pub struct Native {
+    blocks: Blocks,
+    size: Option<u64>,
+    description: Description,
+    queue: VecDeque<Queued>,
+    /// The segments in the queue, and how many there may be.
+    ahead: usize,
+    most_ahead: usize,
+    /// Whether the queue ends with a head, whose segment has not been looked at.
+    at_head: bool,
+    decoder: Decoder,
+    batch: Batch,
+    /// Whether the rest of this segment is lost to the last of `malformed`.
+    broken: bool,
+    malformed: Vec<Damage>,
+    unknowns: Unknowns,
+    end: Timestamp,
+}
+
+impl Native {
+    pub fn new(stream: Stream, size: Option<u64>) -> anyhow::Result<Self> {
+        let mut blocks = Blocks::new(stream)?;
+        let mut unknowns = Unknowns::default();
+        let Some(head) = blocks.next()?.filter(|found| found.block.kind == BlockKind::Head) else {
+            let cause = blocks.damage.first().map_or("it has no segment", |damage| &damage.cause);
+            bail!("{cause}, and no part of the recording survives");
+        };
+        let description = format::read_head(&head.block, &mut unknowns)?;
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        Ok(Self {
+            blocks,
+            size,
+            queue: VecDeque::new(),
+            ahead: 0,
+            most_ahead: if size.is_some() && cores > 1 { cores.min(MOST_AHEAD) } else { 0 },
+            at_head: true,
+            decoder: Decoder::new(&description),
+            batch: Batch { clock: description.start, ..Batch::default() },
+            broken: false,
+            malformed: Vec::new(),
+            unknowns,
+            end: head.block.until,
+            description,
+        })
+    }
+
+    /// Tops up the queue.
+    fn read_ahead(&mut self) -> anyhow::Result<()> {
+        if self.most_ahead == 0 {
+            self.queue.extend(self.blocks.next()?.map(|found| Queued::Block(found, None)));
+            return Ok(());
+        }
+        // A sparse segment puts its blocks in the queue, and they hold back what follows.
+        let is_short = |this: &Self| this.queue.len() <= 2 * this.ahead + 8;
+        while self.at_head && self.ahead < self.most_ahead && is_short(self) {
+            let mut data = Vec::new();
+            let after = loop {
+                match self.blocks.next()? {
+                    Some(found) if found.block.kind == BlockKind::Data => data.push(found),
+                    other => break other,
+                }
+            };
+            if is_dense(&data) {
+                let decoder = self.decoder.fresh();
+                let worker = thread::Builder::new().name("decode".into());
+                self.queue.push_back(Queued::Segment(worker.spawn(move || decode_whole(decoder, data))?));
+                self.ahead += 1;
+            } else {
+                self.queue.extend(data.into_iter().map(|found| Queued::Block(found, None)));
+            }
+            self.at_head = after.as_ref().is_some_and(|found| found.block.kind == BlockKind::Head);
+            self.queue.extend(after.map(|found| Queued::Block(found, None)));
+        }
+        Ok(())
+    }
+
+    /// Tells whether the batch now holds the block's records.
+    fn take(&mut self, found: Found, decoded: Option<Decoded>) -> anyhow::Result<bool> {
+        let Found { block, bytes, .. } = found;
+        self.end = block.until;
+        if block.kind != BlockKind::Data {
+            self.unknowns.add(&self.decoder.unknowns);
+            (self.decoder, self.broken) = (self.decoder.fresh(), false);
+            if block.kind == BlockKind::Head {
+                self.batch = Batch { clock: self.batch.clock, ..Batch::default() };
+            }
+            return Ok(false);
+        }
+        if let Some(damage) = self.malformed.last_mut().filter(|_| self.broken) {
+            (damage.bytes.end, damage.to) = (bytes.end, Some(block.until));
+            return Ok(false);
+        }
+        let outcome = match decoded {
+            None => self.decoder.decode(&block, &mut self.batch),
+            Some(decoded) => decoded.map(|decoded| {
+                let clock = if decoded.clock == Default::default() { self.batch.clock } else { decoded.clock };
+                self.batch = Batch { tables: std::mem::take(&mut self.batch.tables), clock, ..decoded };
+            }),
+        };
+        match outcome {
+            Ok(()) => return Ok(true),
+            Err(newer @ DecodeError::Newer(_)) => bail!("cannot read the recording: {newer}"),
+            Err(DecodeError::Malformed(cause)) => {
+                let damage = Damage { cause: cause.to_string(), bytes, from: block.from, to: Some(block.until) };
+                blocks::record(&mut self.malformed, damage);
+                self.broken = true;
+            }
+        }
+        Ok(false)
+    }
+}
+
+fn is_dense(data: &[Found]) -> bool {
+    let (Some(first), Some(last)) = (data.first(), data.last()) else { return false };
+    let bytes: usize = data.iter().map(|found| found.block.content_len).sum();
+    bytes >= DENSE_BYTES && last.block.until <= first.block.from + DENSE_SPAN
+}
+
+fn decode_whole(mut decoder: Decoder, data: Vec<Found>) -> Whole {
+    let (mut tables, mut broken) = (Tables::default(), false);
+    let decode = |found: Found| {
+        if broken {
+            return (found, None);
+        }
+        let mut batch = Batch::default();
+        std::mem::swap(&mut batch.tables, &mut tables);
+        let outcome = decoder.decode(&found.block, &mut batch);
+        std::mem::swap(&mut batch.tables, &mut tables);
+        broken = outcome.is_err();
+        (found, Some(outcome.map(|()| batch)))
+    };
+    let blocks = data.into_iter().map(decode).collect();
+    Whole { tables, blocks, unknowns: decoder.unknowns }
+}
+
+impl Source for Native {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn next_batch(&mut self) -> anyhow::Result<Option<&mut Batch>> {
+        loop {
+            self.read_ahead()?;
+            match self.queue.pop_front() {
+                None => return Ok(None),
+                Some(Queued::Block(found, decoded)) => {
+                    if self.take(found, decoded)? {
+                        return Ok(Some(&mut self.batch));
+                    }
+                }
+                Some(Queued::Segment(worker)) => {
+                    let whole = worker.join().map_err(|_| anyhow!("a decoding thread failed"))?;
+                    self.ahead -= 1;
+                    self.batch.tables = whole.tables;
+                    self.unknowns.add(&whole.unknowns);
+                    for (found, decoded) in whole.blocks.into_iter().rev() {
+                        self.queue.push_front(Queued::Block(found, decoded));
+                    }
+                }
+            }
+        }
+    }
+
+    fn status(&self) -> SourceStatus {
+        let mut damage = [&self.blocks.damage[..], &self.malformed].concat();
+        damage.sort_by_key(|damage| damage.bytes.start);
+        for damage in &mut damage {
+            damage.from = damage.from.max(self.description.start.monotonic);
+        }
+        let mut unknowns = self.unknowns.clone();
+        unknowns.add(&self.decoder.unknowns);
+        SourceStatus {
+            format_version: format::VERSION,
+            bytes_read: self.blocks.offset,
+            bytes_total: self.size,
+            end: self.end,
+            damage,
+            notes: unknowns.notes().collect(),
+        }
+    }
+}
