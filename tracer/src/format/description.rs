@@ -66,7 +66,9 @@ fn put_event(out: &mut Vec<u8>, event: &Event) {
     out.count(number_of(&CALL_GRAPHS, &event.call_graph));
     let (Rate::Frequency(rate) | Rate::Period(rate)) = event.rate;
     let is_frequency = matches!(event.rate, Rate::Frequency(_));
-    out.push(u8::from(is_frequency) | u8::from(event.excludes_user) << 1 | u8::from(event.excludes_kernel) << 2);
+    out.push(
+        u8::from(is_frequency) | u8::from(event.excludes_user) << 1 | u8::from(event.excludes_kernel) << 2,
+    );
     out.varint(rate);
     out.varint(event.perf_type);
     out.varint(event.perf_config);
@@ -172,11 +174,22 @@ impl Parser<'_> {
 
     fn field(&mut self, input: &mut Cursor<'_>) -> Result<Field, Malformed> {
         let (name, offset, size) = (text(input.bytes()?), input.narrow()?, input.narrow()?);
-        let placement = *PLACEMENTS.get(input.narrow::<usize>()?).ok_or(Malformed("a field in no known place"))?;
+        let placement =
+            *PLACEMENTS.get(input.narrow::<usize>()?).ok_or(Malformed("a field in no known place"))?;
         let (kind, signed, element_size) = (input.varint()?, input.varint()? != 0, input.narrow()?);
-        let kinds =
-            [FieldKind::Integer { signed }, FieldKind::Pointer, FieldKind::Text, FieldKind::Array { element_size, signed }];
+        let kinds = [
+            FieldKind::Integer { signed },
+            FieldKind::Pointer,
+            FieldKind::Text,
+            FieldKind::Array { element_size, signed },
+        ];
         let bytes = FieldKind::Array { element_size: 1, signed: false };
-        Ok(Field { name, offset, size, placement, kind: self.unknowns.or(&kinds, kind, "a kind of field", bytes) })
+        Ok(Field {
+            name,
+            offset,
+            size,
+            placement,
+            kind: self.unknowns.or(&kinds, kind, "a kind of field", bytes),
+        })
     }
 }

@@ -16,6 +16,8 @@ mod pace;
 mod section;
 mod slot;
 mod step;
+#[cfg(test)]
+pub mod synthetic;
 mod wire;
 
 pub use block::{Block, BlockKind, FileHeader, Header, MAGIC, MARKER, VERSION};

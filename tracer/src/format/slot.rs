@@ -66,7 +66,10 @@ impl Shape {
 
     pub fn change(&self, unknowns: &mut Unknowns) -> Option<TaskChange> {
         let changes = [
-            TaskChange::Fork { parent_pid: Pid((self.value >> 32) as u32), parent_tid: Tid(self.value as u32) },
+            TaskChange::Fork {
+                parent_pid: Pid((self.value >> 32) as u32),
+                parent_tid: Tid(self.value as u32),
+            },
             TaskChange::Exec,
             TaskChange::Rename,
             TaskChange::Exit,

@@ -51,8 +51,10 @@ pub fn record(all: &mut Vec<Damage>, damage: Damage) {
 
 impl Blocks {
     pub fn new(stream: Stream) -> anyhow::Result<Self> {
-        let (buffer, offset, recording, next_sequence, segment, until, finished, open, damage) = Default::default();
-        let mut blocks = Self { stream, buffer, offset, recording, next_sequence, segment, until, finished, open, damage };
+        let (buffer, offset, recording, next_sequence, segment, until, finished, open, damage) =
+            Default::default();
+        let mut blocks =
+            Self { stream, buffer, offset, recording, next_sequence, segment, until, finished, open, damage };
         blocks.fill(FileHeader::LEN)?;
         match FileHeader::decode(&blocks.buffer) {
             FileHeader::Version(VERSION) => {}
@@ -67,7 +69,9 @@ impl Blocks {
                     bail!("it is empty");
                 } else if start.len() < FileHeader::LEN && start.iter().zip(MAGIC).all(|(&a, b)| a == b) {
                     bail!("{CUT_SHORT}, before anything was recorded");
-                } else if !start.starts_with(&MAGIC) && start.get(FileHeader::LEN..).and_then(Header::decode).is_none() {
+                } else if !start.starts_with(&MAGIC)
+                    && start.get(FileHeader::LEN..).and_then(Header::decode).is_none()
+                {
                     bail!("it is neither a tracer recording nor a perf.data");
                 }
                 blocks.lose("the file's header is damaged", 0);

@@ -38,7 +38,11 @@ fn dump_blocks(mut blocks: Blocks, out: &mut dyn Write) -> anyhow::Result<Source
     while let Some(Found { block, sequence, bytes }) = blocks.next()? {
         status.end = block.until;
         let (kind, stored, content) = (block.kind, block.body.len(), block.content_len);
-        write!(out, "block {sequence} at byte {}: {kind:?}, {stored} bytes stored of {content}", bytes.start)?;
+        write!(
+            out,
+            "block {sequence} at byte {}: {kind:?}, {stored} bytes stored of {content}",
+            bytes.start
+        )?;
         writeln!(out, ", time {}..{}", block.from, block.until)?;
         let mut show = || -> anyhow::Result<()> {
             if kind != BlockKind::Data {

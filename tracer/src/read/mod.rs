@@ -4,6 +4,8 @@ mod blocks;
 mod dump;
 mod native;
 pub mod select;
+#[cfg(test)]
+mod tests;
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};

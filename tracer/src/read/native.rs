@@ -130,7 +130,8 @@ impl Native {
         let outcome = match decoded {
             None => self.decoder.decode(&block, &mut self.batch),
             Some(decoded) => decoded.map(|decoded| {
-                let clock = if decoded.clock == Default::default() { self.batch.clock } else { decoded.clock };
+                let clock =
+                    if decoded.clock == Default::default() { self.batch.clock } else { decoded.clock };
                 self.batch = Batch { tables: std::mem::take(&mut self.batch.tables), clock, ..decoded };
             }),
         };
@@ -138,7 +139,8 @@ impl Native {
             Ok(()) => return Ok(true),
             Err(newer @ DecodeError::Newer(_)) => bail!("cannot read the recording: {newer}"),
             Err(DecodeError::Malformed(cause)) => {
-                let damage = Damage { cause: cause.to_string(), bytes, from: block.from, to: Some(block.until) };
+                let damage =
+                    Damage { cause: cause.to_string(), bytes, from: block.from, to: Some(block.until) };
                 blocks::record(&mut self.malformed, damage);
                 self.broken = true;
             }

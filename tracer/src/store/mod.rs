@@ -57,7 +57,10 @@ pub struct Prepared(Options);
 
 impl Prepared {
     pub fn new(options: Options) -> anyhow::Result<Self> {
-        anyhow::ensure!(options.retention == Retention::All && options.layout != Layout::FilePerCpu, "only a plain file is built yet");
+        anyhow::ensure!(
+            options.retention == Retention::All && options.layout != Layout::FilePerCpu,
+            "only a plain file is built yet"
+        );
         Ok(Self(options))
     }
 
@@ -75,7 +78,11 @@ impl Prepared {
                 std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?
             }
         };
-        Ok(Store { encoder: Encoder::new(&description), sink: Sink::new(file, &description, self.0.level)?, files })
+        Ok(Store {
+            encoder: Encoder::new(&description),
+            sink: Sink::new(file, &description, self.0.level)?,
+            files,
+        })
     }
 }
 

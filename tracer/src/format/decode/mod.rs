@@ -8,9 +8,9 @@ mod unknowns;
 
 use std::sync::Arc;
 
-pub use self::unknowns::Unknowns;
 use self::runs::Runs;
 use self::stacks::Stacks;
+pub use self::unknowns::Unknowns;
 use super::compress::Decompressor;
 use super::slot::Layout;
 use super::wire::Cursor;

@@ -75,7 +75,9 @@ impl Runs {
                         cut: shape.cut(scope.unknowns),
                         late,
                     })),
-                    None => shape.change(scope.unknowns).map(|change| Record::Task(Task { time, cpu, thread, change, late })),
+                    None => shape
+                        .change(scope.unknowns)
+                        .map(|change| Record::Task(Task { time, cpu, thread, change, late })),
                 };
                 match (position, record) {
                     (None, Some(record)) => batch.records.push(record),
@@ -153,7 +155,10 @@ fn change(
         let event = shape.event().ok_or(Malformed("a task's change has a payload"))?;
         let (start, len) = (batch.payloads.len(), input.narrow()?);
         let excess = "payloads expand past the format's limit";
-        require(len <= limits::PAYLOAD_BYTES && start + len <= limits::EXPANSION * scope.block.content_len, excess)?;
+        require(
+            len <= limits::PAYLOAD_BYTES && start + len <= limits::EXPANSION * scope.block.content_len,
+            excess,
+        )?;
         spend(&mut scope.budget.payload_bytes, len, excess)?;
         batch.payloads.resize(start + len, 0);
         let (earlier, payload) = batch.payloads.split_at_mut(start);

@@ -97,7 +97,12 @@ impl Reader<'_> {
         Ok(stack)
     }
 
-    fn step(&mut self, caller: Option<FrameId>, tables: &mut Tables, budget: &mut Budget) -> Result<FrameId, Malformed> {
+    fn step(
+        &mut self,
+        caller: Option<FrameId>,
+        tables: &mut Tables,
+        budget: &mut Budget,
+    ) -> Result<FrameId, Malformed> {
         let context = caller.map_or(0, |caller| caller.0 as usize + 1);
         let code = self.input.steps.next()?;
         let len = self.state.callees[context].len();
@@ -133,7 +138,8 @@ impl Reader<'_> {
             step::AT_MODULE => {
                 let modules = tables.modules().len();
                 let number = index(input.references.varint()?, modules + 1)?;
-                let symbol = input.references.optional()?.map(|back| state.symbol(back, tables)).transpose()?;
+                let symbol =
+                    input.references.optional()?.map(|back| state.symbol(back, tables)).transpose()?;
                 state.last_positions.resize(modules + 1, 0);
                 let last = &mut state.last_positions[number as usize];
                 *last = offset(*last, distance);

@@ -9,7 +9,12 @@ pub struct Unknowns(BTreeSet<&'static str>);
 impl Unknowns {
     /// The value that `number` stands for, out of `all`.
     #[inline]
-    pub(in crate::format) fn get<T: Copy>(&mut self, all: &[T], number: u64, what: &'static str) -> Option<T> {
+    pub(in crate::format) fn get<T: Copy>(
+        &mut self,
+        all: &[T],
+        number: u64,
+        what: &'static str,
+    ) -> Option<T> {
         let value = usize::try_from(number).ok().and_then(|number| all.get(number)).copied();
         if value.is_none() {
             self.note(what);
@@ -18,7 +23,13 @@ impl Unknowns {
     }
 
     #[inline]
-    pub(in crate::format) fn or<T: Copy>(&mut self, all: &[T], number: u64, what: &'static str, nearest: T) -> T {
+    pub(in crate::format) fn or<T: Copy>(
+        &mut self,
+        all: &[T],
+        number: u64,
+        what: &'static str,
+        nearest: T,
+    ) -> T {
         self.get(all, number, what).unwrap_or(nearest)
     }
 

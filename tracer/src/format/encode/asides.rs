@@ -23,7 +23,8 @@ struct Rows {
 
 impl Rows {
     fn begin(&mut self, place: Place, time: Timestamp, host: HostId, cpu: Option<Cpu>) -> &mut Vec<u8> {
-        let (position, before) = self.last.replace((place.position + 1, time)).unwrap_or((0, place.block_start));
+        let (position, before) =
+            self.last.replace((place.position + 1, time)).unwrap_or((0, place.block_start));
         self.bytes.count(place.position - position);
         self.bytes.varint(difference(time.0, before.0));
         self.bytes.varint(host.0);

@@ -133,7 +133,8 @@ impl Encoder {
             Record::Sample(sample) => self.sample(batch, sample, place),
             Record::Task(task) => {
                 let (shape, stack) = (Shape::of_task(task), StackId::EMPTY);
-                let entry = runs::Entry { time: task.time, cpu: task.cpu, shape, stack, payload: &[], layout: None };
+                let entry =
+                    runs::Entry { time: task.time, cpu: task.cpu, shape, stack, payload: &[], layout: None };
                 self.runs.push(&entry, place, &batch.tables, &mut self.dictionary).map(drop)
             }
             Record::Count(count) => {
@@ -153,7 +154,8 @@ impl Encoder {
 
     #[inline]
     fn sample(&mut self, batch: &Batch, sample: &Sample, place: runs::Place) -> Result<(), Unfit> {
-        let layout = self.layouts.get(sample.event.index()).ok_or(Unfit("a sample of an undescribed event"))?;
+        let layout =
+            self.layouts.get(sample.event.index()).ok_or(Unfit("a sample of an undescribed event"))?;
         let Sample { time, cpu, stack, .. } = *sample;
         let (shape, payload) = (Shape::of_sample(sample), batch.payload(sample));
         let entry = runs::Entry { time, cpu, shape, stack, payload, layout: Some(layout) };

@@ -104,7 +104,8 @@ impl Runs {
             || slot.shape != Some(entry.shape)
             || run.payloads[slot.payload.0..slot.payload.1] != *entry.payload;
         if has_changes {
-            self.weight += run.change(number, entry, (!in_order).then_some(place.position), tables, dictionary)?;
+            self.weight +=
+                run.change(number, entry, (!in_order).then_some(place.position), tables, dictionary)?;
         }
         let bits = u64::from(has_stack) * slot::HAS_STACK + u64::from(has_changes) * slot::HAS_CHANGES;
         run.heads.varint((number as u64) << slot::SLOT_SHIFT | bits);

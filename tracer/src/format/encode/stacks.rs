@@ -65,7 +65,12 @@ impl Default for Stacks {
 }
 
 impl Stacks {
-    pub fn push(&mut self, stack: StackId, tables: &Tables, dictionary: &mut Dictionary) -> Result<(), Unfit> {
+    pub fn push(
+        &mut self,
+        stack: StackId,
+        tables: &Tables,
+        dictionary: &mut Dictionary,
+    ) -> Result<(), Unfit> {
         let mut base_id = stack;
         let base = loop {
             match self.node_numbers.get(&base_id) {
@@ -101,7 +106,13 @@ impl Stacks {
         Ok(())
     }
 
-    fn step(&mut self, caller: Option<FrameId>, frame: FrameId, tables: &Tables, dictionary: &mut Dictionary) {
+    fn step(
+        &mut self,
+        caller: Option<FrameId>,
+        frame: FrameId,
+        tables: &Tables,
+        dictionary: &mut Dictionary,
+    ) {
         let context = caller.map_or(0, |caller| self.frame_numbers[&caller]);
         let rank = if let Some(&rank) = self.callee_ranks.get(&(context, frame)) {
             self.out.steps.push(step::FIRST_RANK + u64::from(rank));

@@ -1,0 +1,187 @@
+//! What is written reads back, and what is damaged says so.
+
+use std::io;
+use std::ops::Range;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::blocks::Blocks;
+use super::native::Native;
+use crate::format::synthetic::{self, Producer, START};
+use crate::format::{BlockKind, Compressor, Encoder, FileHeader, Framer};
+use crate::model::{Source, SourceStatus, Timestamp};
+
+const MS: u64 = 1_000_000;
+
+pub fn seeded(cases: u32) -> ProptestConfig {
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
+}
+
+/// A batch's records, its length in milliseconds, and whether it has new tables.
+type Plan = [(usize, u64, bool)];
+
+/// A file, and the records in it.
+pub fn write(mut producer: Producer, level: u8, plan: &Plan) -> (Vec<u8>, Vec<String>) {
+    let description = synthetic::description();
+    let (mut encoder, mut records) = (Encoder::new(&description), Vec::new());
+    for &(count, span, new_epoch) in plan {
+        if new_epoch {
+            producer.new_epoch();
+        }
+        let batch = producer.next(count, span * MS);
+        encoder.push(batch, &batch.records, batch.until).unwrap();
+        records.extend(synthetic::resolved(batch, &description));
+    }
+    encoder.end_segment().unwrap();
+    let (mut framer, mut file) = Framer::new(&description, level).unwrap();
+    let mut compressor = Compressor::new(level).unwrap();
+    for raw in encoder.blocks() {
+        file.extend(framer.data(&compressor.compress(&raw).unwrap(), raw.begins_segment));
+    }
+    file.extend(framer.trailer());
+    (file, records)
+}
+
+pub fn open(file: &[u8], seekable: bool) -> anyhow::Result<Native> {
+    Native::new(Box::new(io::Cursor::new(file.to_vec())), seekable.then_some(file.len() as u64))
+}
+
+fn read(file: &[u8]) -> anyhow::Result<(Vec<String>, SourceStatus)> {
+    let mut source = open(file, file.len().is_multiple_of(2))?;
+    assert_eq!(source.description().start, START);
+    Ok((synthetic::drain(&mut source), source.status()))
+}
+
+proptest! {
+    #![proptest_config(seeded(96))]
+
+    #[test]
+    fn everything_survives_in_its_order(
+        seed: u64,
+        level in prop::sample::select(&[0u8, 1, 3, 12]),
+        seekable: bool,
+        plan in prop::collection::vec((0..60usize, prop::sample::select(&[0, 100, 100, 4000]), prop::bool::weighted(0.1)), 0..16),
+    ) {
+        let (file, records) = write(Producer::new(seed, true), level, &plan);
+        let mut source = open(&file, seekable).unwrap();
+        prop_assert_eq!(source.description(), &synthetic::description());
+        prop_assert_eq!(synthetic::drain(&mut source), records);
+        let end = Timestamp(START.monotonic.0 + MS * plan.iter().map(|batch| batch.1).sum::<u64>());
+        let (bytes_read, bytes_total) = (file.len() as u64, seekable.then_some(file.len() as u64));
+        let whole = SourceStatus { format_version: 1, bytes_read, bytes_total, end, ..SourceStatus::default() };
+        prop_assert_eq!(source.status(), whole);
+    }
+}
+
+/// Three segments, each of three blocks that last 500 ms and hold `EACH` records.
+struct Specimen {
+    file: Vec<u8>,
+    records: Vec<String>,
+    /// The kind and the bytes of each block.
+    blocks: Vec<(BlockKind, Range<usize>)>,
+}
+
+const EACH: usize = 2;
+
+impl Specimen {
+    fn new(level: u8) -> Self {
+        let plan: Vec<_> = (0..9).map(|block| (EACH, 500, block % 3 == 0)).collect();
+        let (file, records) = write(Producer::new(1, false), level, &plan);
+        let mut scanner = Blocks::new(Box::new(io::Cursor::new(file.clone()))).unwrap();
+        let blocks: Vec<_> = std::iter::from_fn(|| scanner.next().unwrap())
+            .map(|found| (found.block.kind, found.bytes.start as usize..found.bytes.end as usize))
+            .collect();
+        assert_eq!(blocks.len(), 3 + 9 + 1);
+        Self { file, records, blocks }
+    }
+
+    /// How many data blocks end at or before `byte`.
+    fn data_before(&self, byte: usize) -> usize {
+        self.blocks.iter().filter(|(kind, bytes)| *kind == BlockKind::Data && bytes.end <= byte).count()
+    }
+
+    fn without(&self, lost: Range<usize>) -> Vec<String> {
+        [&self.records[..lost.start * EACH], &self.records[lost.end * EACH..]].concat()
+    }
+
+    fn rearranged(&self, order: &[usize]) -> Vec<u8> {
+        let blocks = order.iter().flat_map(|&block| &self.file[self.blocks[block].1.clone()]);
+        self.file[..FileHeader::LEN].iter().chain(blocks).copied().collect()
+    }
+}
+
+fn after(data_blocks: usize) -> Timestamp {
+    Timestamp(START.monotonic.0 + data_blocks as u64 * 500 * MS)
+}
+
+fn missing(status: &SourceStatus) -> Vec<(Timestamp, Option<Timestamp>)> {
+    status.damage.iter().map(|damage| (damage.from, damage.to)).collect()
+}
+
+#[test]
+fn every_cut_reads_up_to_its_last_whole_block() {
+    let specimen = Specimen::new(3);
+    for len in 0..specimen.file.len() {
+        let outcome = read(&specimen.file[..len]);
+        assert_eq!(outcome.is_ok(), len >= specimen.blocks[0].1.end, "cut at {len}");
+        let Ok((records, status)) = outcome else { continue };
+        let whole = specimen.data_before(len);
+        assert_eq!(records, specimen.without(whole..9));
+        assert_eq!((missing(&status), status.end), (vec![(after(whole), None)], after(whole)));
+    }
+}
+
+#[test]
+fn every_flip_is_found_and_costs_the_rest_of_its_segment() {
+    for level in [0, 3] {
+        let specimen = Specimen::new(level);
+        for at in 0..specimen.file.len() {
+            let mut file = specimen.file.clone();
+            file[at] ^= 1 << (at % 8);
+            let first = specimen.data_before(at);
+            let end = if at < FileHeader::LEN { 0 } else { (first / 3 * 3 + 3).min(9) };
+            let (records, status) = read(&file).unwrap();
+            assert_eq!(records, specimen.without(first..end), "flip at {at}");
+            assert_eq!(missing(&status), [(after(first), (first < 9).then(|| after(end)))], "flip at {at}");
+            assert!(status.damage[0].bytes.contains(&(at as u64)));
+        }
+    }
+}
+
+#[test]
+fn missing_repeated_and_swapped_blocks_are_noticed() {
+    let specimen = Specimen::new(3);
+    for (order, lost, cause) in [
+        (&[0, 1, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12][..], 1..3, "blocks are missing"),
+        (&[0, 1, 2, 3, 8, 9, 10, 11, 12], 3..6, "blocks are missing"),
+        (&[4, 5, 6, 7, 8, 9, 10, 11, 12], 0..3, "blocks are missing"),
+        (&[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12], 8..9, "blocks are missing"),
+        (&[0, 1, 2, 3, 4, 6, 5, 7, 8, 9, 10, 11, 12], 3..6, "blocks are missing"),
+        (&[0, 1, 2, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12], 2..2, "a block is repeated or out of order"),
+        (&[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 0], 9..9, "other bytes follow the end of the recording"),
+    ] {
+        let (records, status) = read(&specimen.rearranged(order)).unwrap();
+        assert_eq!(records, specimen.without(lost.clone()), "{order:?}");
+        assert_eq!(missing(&status), [(after(lost.start), Some(after(lost.end)))], "{order:?}");
+        assert_eq!(status.damage[0].cause, cause);
+    }
+}
+
+#[test]
+fn empty_foreign_and_newer_files_say_which_they_are() {
+    for (file, expected) in [
+        (&b""[..], "it is empty"),
+        (b"#!/bin/sh\necho this is long enough to hold a header of either kind, and then some\n", "neither"),
+        (b"\x89TR", "cut short"),
+        (&FileHeader::encode(2), "newer version"),
+    ] {
+        let message = read(file).unwrap_err().to_string();
+        assert!(message.contains(expected), "{message}");
+    }
+}
