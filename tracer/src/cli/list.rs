@@ -1,8 +1,93 @@
 //! `tracer list`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
 
-pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("`tracer list` is not built yet")
+use anyhow::bail;
+
+use super::UsageError;
+use crate::event::catalogue::{Catalogue, Entry, Kind};
+use crate::event::glob::Glob;
+use crate::event::mistake::suggestion;
+use crate::model::printable;
+
+/// Show the events that this machine can record, with their fields
+#[derive(clap::Args)]
+pub struct Args {
+    /// Part of a name, a pattern such as 'sched:*wak*', or a kind: hardware, software, pmu, probe, set or
+    /// tracepoint
+    pattern: Option<String>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+/// Each kind's heading, and the words that select it, perf's among them.
+const KINDS: [(Kind, &str, &[&str]); 6] = [
+    (Kind::Hardware, "Hardware events", &["hardware", "hw"]),
+    (Kind::Software, "Software events", &["software", "sw"]),
+    (Kind::Pmu, "Events of other PMUs", &["pmu"]),
+    (Kind::Probe, "Probes", &["probe", "probes"]),
+    (Kind::Set, "Sets of tracepoints", &["set", "sets"]),
+    (
+        Kind::Tracepoint,
+        "Tracepoints, with the fields that filters know as args.NAME",
+        &["tracepoint", "tracepoints"],
+    ),
+];
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let pattern = args.pattern.unwrap_or_default().trim().to_lowercase();
+    let kind = KINDS.iter().find(|(.., words)| words.contains(&pattern.as_str())).map(|(kind, ..)| *kind);
+    let glob =
+        if pattern.contains(['*', '?']) { Glob::new(&pattern) } else { Glob::new(&format!("*{pattern}*")) };
+    let glob = glob
+        .ok_or_else(|| UsageError(format!("the pattern is too long: the limit is {} bytes", Glob::LIMIT)))?;
+    let wanted = |entry: &Entry| match kind {
+        Some(kind) => entry.kind == kind,
+        None => {
+            glob.matches(entry.name.to_lowercase()) || entry.aliases.iter().any(|alias| glob.matches(alias))
+        }
+    };
+    let catalogue = Catalogue::of_this_machine(wanted, |_, _| false);
+    let mut out = BufWriter::new(io::stdout().lock());
+    if args.json {
+        writeln!(out, "{}", serde_json::to_string(&catalogue)?)?;
+    } else {
+        print(&catalogue, &mut out)?;
+    }
+    out.flush()?;
+    for note in &catalogue.notes {
+        log::warn!("{note}");
+    }
+    if catalogue.events.is_empty() {
+        let all = Catalogue::of_this_machine(|_| true, |_, _| false).events;
+        let names = all.iter().flat_map(|entry| [&entry.name[..]].into_iter().chain(entry.name.split(':')));
+        bail!("no event matches `{pattern}`{}", suggestion(&pattern, names));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print(catalogue: &Catalogue, out: &mut impl Write) -> io::Result<()> {
+    let mut gap = "";
+    for (kind, heading, _) in KINDS {
+        let mut entries = catalogue.events.iter().filter(|entry| entry.kind == kind).peekable();
+        if entries.peek().is_some() {
+            writeln!(out, "{}{heading}", std::mem::replace(&mut gap, "\n"))?;
+        }
+        for entry in entries {
+            let aliases = entry.aliases.iter().map(|alias| format!("or {alias}"));
+            let fields = entry.fields.iter().map(|field| format!("{} {}", field.r#type, field.name));
+            let details: Vec<_> = aliases.chain(entry.description.map(String::from)).chain(fields).collect();
+            writeln!(
+                out,
+                "{}",
+                printable(format!("  {:<38} {}", entry.name, details.join(", ")).trim_end())
+            )?;
+            for member in &entry.members {
+                writeln!(out, "      {member}")?;
+            }
+        }
+    }
+    Ok(())
 }

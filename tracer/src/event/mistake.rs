@@ -62,6 +62,14 @@ pub fn did_you_mean(name: Option<impl AsRef<str>>) -> String {
     name.map(|name| format!("; did you mean `{}`?", name.as_ref())).unwrap_or_default()
 }
 
+/// The text above an error's carets.
+#[cfg(test)]
+pub fn marked(error: &anyhow::Error) -> String {
+    let error = error.to_string();
+    let lines: Vec<_> = error.lines().collect();
+    lines[1].chars().zip(lines[2].chars()).filter(|(_, under)| *under == '^').map(|(c, _)| c).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

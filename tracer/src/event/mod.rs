@@ -1,16 +1,16 @@
 //! From what the user gives `-e` to what `perf_event_open` needs.
 
-mod binary;
+pub mod catalogue;
 mod cpu_list;
 mod format;
 mod generic;
 pub mod glob;
-mod locate;
 pub mod mistake;
 mod pmu;
 mod probe;
-mod symbol;
 mod syntax;
+#[cfg(test)]
+mod tests;
 #[path = "../sys/tracefs.rs"]
 mod tracefs;
 mod tracepoint;
@@ -63,26 +63,28 @@ pub fn parse(arguments: &[String]) -> anyhow::Result<Vec<EventSpec>> {
     Machine::this().parse(arguments)
 }
 
-/// Plain probes on a function's first instruction and on each instruction that leaves it.
+/// Plain probes on a function's first instruction and on each instruction that leaves it. A call ends at the
+/// first exit that its thread hits with the stack pointer of the entry. Other hits mean nothing: a function
+/// that this one ends by jumping to has its exits here too, and may have other callers.
 pub struct FunctionProbes {
     pub entry: EventSpec,
     pub exits: Vec<EventSpec>,
 }
 
 /// The probes that time `symbol` in `binary`, for `slow(BINARY:SYMBOL)`: one set for each copy of it.
-pub fn function_probes(_binary: &str, _symbol: &str) -> anyhow::Result<Vec<FunctionProbes>> {
-    anyhow::bail!("probes are not built yet")
+pub fn function_probes(binary: &str, symbol: &str) -> anyhow::Result<Vec<FunctionProbes>> {
+    probe::timing(&Machine::this().pmus, binary.trim(), symbol.trim())
 }
 
 /// Where a machine's events are described.
-pub struct Machine {
+struct Machine {
     pmus: Pmus,
     /// Opened on first use, since that takes privileges which other events do not need.
     tracepoints: OnceCell<anyhow::Result<Tracepoints>>,
 }
 
 impl Machine {
-    pub fn this() -> Self {
+    fn this() -> Self {
         Self { pmus: Pmus::under("/sys"), tracepoints: OnceCell::new() }
     }
 

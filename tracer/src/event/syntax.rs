@@ -1,7 +1,7 @@
 //! The grammar of `-e`, apart from what its names mean. Every piece is a slice of the argument, so that an
 //! error can point at it.
 
-use super::mistake::Mistake;
+use super::mistake::{Mistake, nearest};
 use super::{EventSpec, generic};
 use crate::model::Rate;
 
@@ -128,7 +128,7 @@ pub fn items(argument: &str) -> Result<Vec<Item<'_>>, Mistake<'_>> {
     loop {
         let (text, after) = rest.split_at(item_length(rest));
         if !text.trim().is_empty() {
-            items.push(item(text.trim())?);
+            items.push(item(text.trim()).map_err(|mistake| misspelt_probe(text).unwrap_or(mistake))?);
         }
         match after.strip_prefix(',') {
             Some(next) => rest = next,
@@ -136,6 +136,14 @@ pub fn items(argument: &str) -> Result<Vec<Item<'_>>, Mistake<'_>> {
             None => return Ok(items),
         }
     }
+}
+
+/// Asked only once `text` has failed as anything else: `uprobes` and `kprobes` can be systems of tracepoints.
+pub fn misspelt_probe(text: &str) -> Option<Mistake<'_>> {
+    let (head, _) = split_at_colon(text);
+    let meant = nearest(head, ["uprobe", "uretprobe", "kprobe", "kretprobe"])?;
+    let message = format!("unknown kind of event `{head}`; did you mean `{meant}`?");
+    (!meant.eq_ignore_ascii_case(head)).then(|| Mistake::at(head, message))
 }
 
 /// For a probe: whether it is in user space, whether it fires on return, and what follows the colon.

@@ -6,7 +6,7 @@ use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
 use super::glob::Glob;
 use super::mistake::{Mistake, did_you_mean, nearest, suggestion};
 use super::tracefs::Tracefs;
-use super::{EventSpec, parse_format};
+use super::{EventSpec, parse_format, syntax};
 use crate::model::EventKind;
 
 pub struct Set {
@@ -79,8 +79,7 @@ pub fn set<'a, 't>(
         ));
     };
     let tracepoints = tracepoints()?;
-    let present =
-        set.members().filter(|(system, name)| tracepoints.names(system).iter().any(|had| had == name));
+    let present = set.members().filter(|(system, name)| tracepoints.has(system, name));
     let specs = tracepoints.load_all(name, present)?;
     if specs.is_empty() {
         return Err(Mistake::at(name, format!("this kernel has none of the tracepoints in `{}`", set.name)));
@@ -117,6 +116,10 @@ impl Tracepoints {
 
     fn names(&self, system: &str) -> Vec<String> {
         self.tracefs.folders(system).unwrap_or_default()
+    }
+
+    pub fn has(&self, system: &str, name: &str) -> bool {
+        self.tracefs.folders(&format!("{system}/{name}")).is_ok()
     }
 
     /// The system and name of each tracepoint in the systems that are `wanted`.
@@ -160,9 +163,9 @@ impl Tracepoints {
         if found.is_empty() {
             let whole = self.nearest(system, name);
             let system_only = || nearest(system, self.systems()).map(|system| format!("{system}:{name}"));
-            let probe = || nearest(system, ["uprobe", "uretprobe", "kprobe", "kretprobe"]).map(String::from);
-            let hint = did_you_mean(probe().or(whole).or_else(system_only));
-            return Err(Mistake::at(system, format!("there are no tracepoints in `{system}`{hint}")));
+            let hint = did_you_mean(whole.or_else(system_only));
+            let unknown = || Mistake::at(system, format!("there are no tracepoints in `{system}`{hint}"));
+            return Err(syntax::misspelt_probe(system).unwrap_or_else(unknown));
         }
         found.retain(|(_, name)| is_name(name));
         if found.is_empty() {

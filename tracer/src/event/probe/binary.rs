@@ -5,9 +5,12 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use object::read::ReadCache;
-use object::{Architecture, Object, ObjectSegment, ObjectSymbol, SymbolFlags, SymbolKind, elf};
+use object::read::{ReadCache, ReadRef};
+use object::{
+    Architecture, Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolFlags, SymbolKind, elf,
+};
 
+use super::unwind_table::UnwindTable;
 use crate::model::FileOffset;
 
 /// A symbol in code. Addresses are those that the binary was linked at.
@@ -30,6 +33,10 @@ pub struct Binary {
     pub has_symtab: bool,
     /// The addresses of each loaded part of the file, with its offset.
     segments: Vec<(Range<u64>, u64)>,
+    /// The stubs through which it calls libraries.
+    linkage_tables: Vec<Range<u64>>,
+    eh_frame: Range<u64>,
+    data: ReadCache<File>,
 }
 
 fn open(path: &Path) -> anyhow::Result<ReadCache<File>> {
@@ -50,6 +57,10 @@ impl Binary {
             let (offset, len) = segment.file_range();
             (segment.address()..segment.address().saturating_add(len), offset)
         });
+        let addresses = |name| {
+            elf.section_by_name(name)
+                .map(|section| section.address()..section.address().saturating_add(section.size()))
+        };
         let mut binary = Self {
             path: path.into(),
             architecture: elf.architecture(),
@@ -57,6 +68,12 @@ impl Binary {
             imports: Vec::new(),
             has_symtab: false,
             segments: segments.collect(),
+            linkage_tables: [".plt", ".plt.got", ".plt.sec", ".iplt"]
+                .into_iter()
+                .filter_map(addresses)
+                .collect(),
+            eh_frame: addresses(".eh_frame").unwrap_or_default(),
+            data: open(path)?,
         };
         binary.add_symbols(&elf);
         if !binary.has_symtab
@@ -84,6 +101,37 @@ impl Binary {
                 self.functions.push(Function { name, extent, is_resolver });
             }
         }
+    }
+
+    /// What is loaded at `addresses`.
+    pub fn bytes(&self, addresses: Range<u64>) -> Option<&[u8]> {
+        let len = addresses.end.checked_sub(addresses.start)?;
+        self.data.read_bytes_at(self.offset(addresses.start).ok()?.0, len).ok()
+    }
+
+    pub fn unwind_table(&self) -> UnwindTable<'_> {
+        UnwindTable::new(self.bytes(self.eh_frame.clone()).unwrap_or_default(), self.eh_frame.start)
+    }
+
+    pub fn is_library_stub(&self, address: u64) -> bool {
+        self.linkage_tables.iter().any(|table| table.contains(&address))
+    }
+
+    /// The function, or separate part of one, that holds `address`.
+    pub fn extent_around(&self, address: u64) -> Option<Range<u64>> {
+        let named = self.functions.iter().find(|function| function.extent.contains(&address));
+        named
+            .map(|function| function.extent.clone())
+            .or_else(|| Some(self.unwind_table().entry(address)?.extent()))
+    }
+
+    pub fn address(&self, offset: FileOffset) -> Option<u64> {
+        self.segments.iter().find_map(|(addresses, start)| {
+            addresses
+                .start
+                .checked_add(offset.0.checked_sub(*start)?)
+                .filter(|address| addresses.contains(address))
+        })
     }
 
     pub fn offset(&self, address: u64) -> anyhow::Result<FileOffset> {

@@ -1,16 +1,28 @@
 //! Uprobes and kprobes, opened through their PMUs so that nothing is left behind in tracefs.
 
+mod aarch64;
+mod binary;
+mod exits;
+mod instruction;
+mod locate;
+mod place;
+mod symbol;
+#[cfg(test)]
+mod tests;
+mod unwind_table;
+mod x86;
+
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
+use binary::Binary;
 
-use super::binary::Binary;
 use super::mistake::Mistake;
 use super::pmu::Pmus;
-use super::syntax::{self, Term};
-use super::{EventSpec, Probe, locate, symbol};
-use crate::model::{EventKind, FileOffset};
+use super::syntax::Term;
+use super::{EventSpec, FunctionProbes, Probe};
+use crate::model::EventKind;
 
 /// A probe of the PMU `pmu`, as yet without its place.
 fn unplaced(pmus: &Pmus, pmu: &str, name: String, on_return: bool) -> anyhow::Result<EventSpec> {
@@ -50,7 +62,7 @@ pub fn user<'a>(
     let spec = unplaced(pmus, "uprobe", name, on_return).map_err(blaming(binary))?;
     let binaries = open_all(binary).map_err(blaming(binary))?;
     let specs = in_any(&binaries, |binary| {
-        offsets(binary, place)?.into_iter().map(|offset| placed(&spec, binary, offset)).collect()
+        place::addresses(binary, place)?.into_iter().map(|address| placed(&spec, binary, address)).collect()
     });
     let specs = specs.map_err(blaming(place))?;
     if on_return {
@@ -63,8 +75,38 @@ pub fn user<'a>(
     Ok(specs)
 }
 
-fn placed(spec: &EventSpec, binary: &Binary, offset: FileOffset) -> anyhow::Result<EventSpec> {
-    let path = CString::new(binary.path.as_os_str().as_bytes())?;
+pub fn timing(pmus: &Pmus, binary: &str, symbol: &str) -> anyhow::Result<Vec<FunctionProbes>> {
+    let spec = unplaced(pmus, "uprobe", format!("uprobe:{binary}:{symbol}"), false)?;
+    let of_copy = |binary: &Binary, function| {
+        let entry = place::entry(binary, function)?;
+        let found = exits::find(binary, function)?;
+        ensure!(!found.addresses.is_empty(), "it never returns");
+        ensure!(!found.addresses.contains(&entry), "it is left as soon as it is entered");
+        if found.ends_early {
+            log::warn!(
+                "`{symbol}` can end by jumping into a library or through a pointer; the time after such a \
+                 jump is not counted"
+            );
+        }
+        if found.misses_some {
+            log::warn!(
+                "`{symbol}` has exits that the kernel cannot probe; calls that take them are not timed"
+            );
+        }
+        let exits = found.addresses.iter().map(|&exit| placed(&spec, binary, exit));
+        Ok(FunctionProbes {
+            entry: placed(&spec, binary, entry)?,
+            exits: exits.collect::<anyhow::Result<_>>()?,
+        })
+    };
+    in_any(&open_all(binary)?, |binary| {
+        in_any(symbol::find(binary, symbol)?, |function| Ok(vec![of_copy(binary, function)?]))
+            .with_context(|| format!("cannot time `{symbol}` in {}", binary.path.display()))
+    })
+}
+
+fn placed(spec: &EventSpec, binary: &Binary, address: u64) -> anyhow::Result<EventSpec> {
+    let (path, offset) = (CString::new(binary.path.as_os_str().as_bytes())?, binary.offset(address)?);
     Ok(EventSpec { probe: Some(Probe::User { path, offset }), ..spec.clone() })
 }
 
@@ -72,7 +114,7 @@ fn open_all(name: &str) -> anyhow::Result<Vec<Binary>> {
     in_any(locate::files(name)?, |path| Ok(vec![Binary::open(&path)?]))
 }
 
-/// What `find` gives for all the versions of a library. An error counts only if it finds nothing in any.
+/// What `find` gives for all the versions of a library or function. It fails only if it does for each.
 fn in_any<V, T>(
     versions: impl IntoIterator<Item = V>,
     find: impl Fn(V) -> anyhow::Result<Vec<T>>,
@@ -81,15 +123,11 @@ fn in_any<V, T>(
     for version in versions {
         match find(version) {
             Ok(more) => found.extend(more),
-            Err(error) => first_error = first_error.or(Some(error)),
+            Err(error) => {
+                log::debug!("{error:#}");
+                first_error.get_or_insert(error);
+            }
         }
     }
     first_error.filter(|_| found.is_empty()).map_or(Ok(found), Err)
-}
-
-fn offsets(binary: &Binary, place: &str) -> anyhow::Result<Vec<FileOffset>> {
-    if let Some(offset) = syntax::number(place) {
-        return Ok(vec![FileOffset(offset)]);
-    }
-    symbol::find(binary, place)?.iter().map(|function| binary.offset(function.extent.start)).collect()
 }

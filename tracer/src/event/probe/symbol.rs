@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::bail;
 
 use super::binary::{Binary, Function};
-use super::mistake::suggestion;
+use crate::event::mistake::suggestion;
 use crate::model::demangle;
 
 /// The most names that a message lists.

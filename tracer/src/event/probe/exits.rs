@@ -1,0 +1,151 @@
+//! The instructions at which a call of a function ends, with the stack pointer as it was at the entry.
+//!
+//! A direct jump out of the function is followed, whether to its cold part or, as a tail call, to another
+//! function: the call lasts until that code returns. Only a jump that cannot be followed is itself an exit.
+
+use std::collections::{BTreeSet, HashSet};
+use std::ops::Range;
+
+use anyhow::Context;
+
+use super::binary::{Binary, Function};
+use super::instruction::{self, Flow, Instruction, Probing, Through};
+use crate::model::unsigned;
+
+/// The most functions and cold parts that are followed from one.
+const MAX_PARTS: usize = 32;
+
+#[derive(Debug, Default)]
+pub struct Exits {
+    pub addresses: BTreeSet<u64>,
+    /// Some are tail calls, so the call really goes on after them.
+    pub ends_early: bool,
+    /// Some were left out, because they cannot be probed.
+    pub misses_some: bool,
+}
+
+pub fn find(binary: &Binary, function: &Function) -> anyhow::Result<Exits> {
+    let extent =
+        binary.extent_around(function.extent.start).context("the binary does not say where it ends")?;
+    let mut search = Search { binary, parts: Vec::new(), pending: Vec::new(), exits: Exits::default() };
+    search.add(extent)?;
+    // A cold part may be reached only through a table.
+    let cold = format!("{}.cold", function.name);
+    for part in binary.functions.iter().filter(|part| part.name.starts_with(&cold)) {
+        search.follow(part.extent.start);
+    }
+    while let Some(code) = search.pending.pop() {
+        search.scan(&code);
+    }
+    Ok(search.exits)
+}
+
+struct Search<'a> {
+    binary: &'a Binary,
+    parts: Vec<Range<u64>>,
+    /// The code of the parts that are not scanned yet.
+    pending: Vec<Vec<Instruction>>,
+    exits: Exits,
+}
+
+impl Search<'_> {
+    fn add(&mut self, extent: Range<u64>) -> anyhow::Result<()> {
+        self.pending.push(instruction::decode(self.binary, extent.clone())?);
+        self.parts.push(extent);
+        Ok(())
+    }
+
+    fn holds(&self, address: u64) -> bool {
+        self.parts.iter().any(|part| part.contains(&address))
+    }
+
+    /// Whether the code at `target` is, or now becomes, one of the parts.
+    fn follow(&mut self, target: u64) -> bool {
+        self.holds(target)
+            || (self.parts.len() < MAX_PARTS
+                && !self.binary.is_library_stub(target)
+                && self.binary.extent_around(target).is_some_and(|extent| self.add(extent).is_ok()))
+    }
+
+    fn scan(&mut self, code: &[Instruction]) {
+        for instruction in code {
+            match instruction.flow {
+                Flow::Return => self.exit(instruction),
+                Flow::Jump(target) if !self.follow(target) => self.tail_call(instruction),
+                // A probe on the branch would fire when it is not taken too, so it goes where the branch lands.
+                Flow::Branch(target) if !self.follow(target) => match self.binary.is_library_stub(target) {
+                    true => self.tail_call(&Instruction {
+                        address: target,
+                        probing: Probing::Possible,
+                        ..*instruction
+                    }),
+                    false => self.exits.misses_some = true,
+                },
+                _ => {}
+            }
+        }
+        for jump in self.indirect_tail_calls(code) {
+            self.tail_call(jump);
+        }
+    }
+
+    fn exit(&mut self, instruction: &Instruction) {
+        if instruction.probing == Probing::Possible {
+            self.exits.addresses.insert(instruction.address);
+        } else {
+            self.exits.misses_some = true;
+        }
+    }
+
+    fn tail_call(&mut self, instruction: &Instruction) {
+        self.exits.ends_early = true;
+        self.exit(instruction);
+    }
+
+    /// Tells tail calls from jumps within the function, which in code without a frame would end a call too soon.
+    fn indirect_tail_calls<'c>(&self, code: &'c [Instruction]) -> Vec<&'c Instruction> {
+        let jumps = || {
+            code.iter().enumerate().filter_map(|(index, jump)| match jump.flow {
+                Flow::Indirect(through) => Some((index, through)),
+                _ => None,
+            })
+        };
+        let Some((first, _)) = jumps().next() else { return Vec::new() };
+        let table = self.binary.unwind_table();
+        let unwinding = table.entry(code[first].address);
+        let stays = |index: usize, through| match through {
+            Through::Switch => true,
+            Through::Global => false,
+            Through::Table(table) if self.is_switch_table(table) => true,
+            // Older compilers leave epilogues out of the table, so one just before the jump outranks it.
+            _ if code[..index].iter().rev().take(2).any(|before| before.moves_stack) => false,
+            _ => unwinding.as_ref().is_some_and(|entry| entry.has_frame_at(code[index].address)),
+        };
+        let (inner, mut leaving): (Vec<_>, Vec<_>) =
+            jumps().partition(|&(index, through)| stays(index, through));
+        if inner.is_empty() && has_computed_labels(code) {
+            leaving.retain(|&(_, through)| through == Through::Global);
+        }
+        leaving.into_iter().map(|(index, _)| &code[index]).collect()
+    }
+
+    fn is_switch_table(&self, table: u64) -> bool {
+        self.binary.bytes(table..table.saturating_add(8)).is_some_and(|first| self.holds(unsigned(first)))
+    }
+}
+
+/// Whether some of the code can be reached only by an indirect jump. Where there are calls, such code may
+/// also be for exceptions, and proves nothing.
+fn has_computed_labels(code: &[Instruction]) -> bool {
+    if code.iter().any(|instruction| instruction.flow == Flow::Call) {
+        return false;
+    }
+    let targets: HashSet<_> = code.iter().filter_map(Instruction::target).collect();
+    let mut is_reached = true;
+    code.iter().any(|instruction| {
+        is_reached |= targets.contains(&instruction.address);
+        let is_label = !is_reached && instruction.flow != Flow::Padding;
+        is_reached &= !instruction.ends_block();
+        is_label
+    })
+}

@@ -1,0 +1,91 @@
+//! Machine code, reduced to what decides where a probe may go.
+
+use std::ops::Range;
+
+use anyhow::{Context, bail, ensure};
+use object::Architecture;
+
+use super::binary::Binary;
+use super::{aarch64, x86};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Instruction {
+    pub address: u64,
+    pub flow: Flow,
+    pub probing: Probing,
+    pub moves_stack: bool,
+}
+
+/// Where execution goes next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Next,
+    /// A no-op or a trap, of the kinds that fill gaps.
+    Padding,
+    Call,
+    Return,
+    Jump(u64),
+    /// A conditional jump.
+    Branch(u64),
+    Indirect(Through),
+}
+
+/// Where an indirect jump gets its target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Through {
+    /// A table of offsets, as compilers make for a `switch`.
+    Switch,
+    /// A table of addresses at this address: a `switch`, or an array of functions.
+    Table(u64),
+    /// One global variable, or a slot that the loader fills in.
+    Global,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Probing {
+    Possible,
+    /// The kernel refuses it or would run it wrongly, but a probe may go on the next instruction.
+    NextInstead,
+    Impossible,
+}
+
+impl Instruction {
+    pub fn target(&self) -> Option<u64> {
+        match self.flow {
+            Flow::Jump(target) | Flow::Branch(target) => Some(target),
+            _ => None,
+        }
+    }
+
+    /// Whether the next instruction is reached only by a jump.
+    pub fn ends_block(&self) -> bool {
+        matches!(self.flow, Flow::Return | Flow::Jump(_) | Flow::Indirect(_))
+    }
+}
+
+/// All the instructions in `extent`. Data among them would put the decoder out of step, and a probe inside an
+/// instruction corrupts the program, so the last must end with the extent and every jump must land on one.
+pub fn decode(binary: &Binary, extent: Range<u64>) -> anyhow::Result<Vec<Instruction>> {
+    let code = binary.bytes(extent.clone()).context("its code is not in the file")?;
+    let instructions = match binary.architecture {
+        Architecture::X86_64 => x86::decode(code, extent.start)?,
+        Architecture::Aarch64 => aarch64::decode(code, extent.start),
+        other => bail!("{other:?} code cannot be decoded"),
+    };
+    for target in instructions.iter().filter_map(Instruction::target).filter(|target| extent.contains(target))
+    {
+        ensure!(
+            at(&instructions, target).is_some(),
+            "it jumps into the middle of an instruction, at {target:#x}"
+        );
+    }
+    Ok(instructions)
+}
+
+pub fn at(instructions: &[Instruction], address: u64) -> Option<&Instruction> {
+    instructions
+        .binary_search_by_key(&address, |instruction| instruction.address)
+        .ok()
+        .map(|index| &instructions[index])
+}

@@ -1,0 +1,75 @@
+//! Where a single probe goes: a function's entry, or an instruction that the user picked.
+
+use anyhow::{Context, bail, ensure};
+
+use super::binary::{Binary, Function};
+use super::instruction::{self, Probing};
+use super::symbol;
+use crate::event::syntax::number;
+use crate::model::{FileOffset, demangle};
+
+/// For `SYMBOL`, `SYMBOL+OFFSET` or `0xOFFSET`.
+pub fn addresses(binary: &Binary, place: &str) -> anyhow::Result<Vec<u64>> {
+    if let Some(offset) = number(place) {
+        let address = binary.address(FileOffset(offset));
+        let address = address
+            .with_context(|| format!("{} has no code at offset {offset:#x}", binary.path.display()))?;
+        return Ok(vec![checked(binary, address)?]);
+    }
+    match place.rsplit_once('+').and_then(|(name, offset)| Some((name.trim(), number(offset.trim())?))) {
+        None => symbol::find(binary, place)?.into_iter().map(|function| entry(binary, function)).collect(),
+        Some((name, offset)) => {
+            let [function] = symbol::find(binary, name)?[..] else {
+                bail!(
+                    "`{name}` has several copies, so an offset into it is ambiguous; give the mangled name"
+                );
+            };
+            let address =
+                function.extent.start.checked_add(offset).filter(|address| function.extent.contains(address));
+            Ok(vec![checked(binary, address.with_context(|| format!("`{name}` ends before {offset:#x}"))?)?])
+        }
+    }
+}
+
+/// `address`, if an instruction that can be probed starts there.
+fn checked(binary: &Binary, address: u64) -> anyhow::Result<u64> {
+    let offset = binary.offset(address)?.0;
+    let extent = binary.extent_around(address).with_context(|| {
+        format!("offset {offset:#x} is in no known function, so it cannot be shown to start an instruction")
+    })?;
+    let code = instruction::decode(binary, extent).context("cannot check the function around this offset")?;
+    let Some(instruction) = instruction::at(&code, address) else {
+        let before = code
+            .iter()
+            .rfind(|instruction| instruction.address < address)
+            .map_or(0, |it| address - it.address);
+        bail!("this offset is {before} bytes into an instruction, where a probe would corrupt the program");
+    };
+    ensure!(instruction.probing == Probing::Possible, "the kernel cannot probe this kind of instruction");
+    Ok(address)
+}
+
+/// The first instruction that can be probed, if every call runs it once, with the stack as it was given.
+pub fn entry(binary: &Binary, function: &Function) -> anyhow::Result<u64> {
+    let start = function.extent.start;
+    // A symbol does start an instruction, even in code that we cannot follow.
+    let Some(Ok(code)) =
+        binary.extent_around(start).map(|extent| instruction::decode(binary, start..extent.end))
+    else {
+        return Ok(start);
+    };
+    let name = demangle(&function.name);
+    let is_target = |address| code.iter().any(|instruction| instruction.target() == Some(address));
+    if is_target(start) {
+        log::warn!("`{name}` jumps back to its first instruction, and each such jump looks like a new call");
+    }
+    for instruction in &code {
+        match instruction.probing {
+            _ if instruction.address != start && is_target(instruction.address) => break,
+            Probing::Possible => return Ok(instruction.address),
+            Probing::NextInstead => {}
+            Probing::Impossible => break,
+        }
+    }
+    bail!("`{name}` starts with a kind of instruction that the kernel cannot probe; probe its caller")
+}

@@ -1,0 +1,243 @@
+//! Event names against made-up sysfs and tracefs trees, which can have the PMUs that a test machine lacks.
+
+use std::fs;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use tempfile::TempDir;
+
+use super::*;
+use crate::model::{FieldKind, Placement};
+
+const INTEL: &[(&str, &str)] = &[
+    ("cpu/type", "4\n"),
+    ("cpu/format/event", "config:0-7,32-35\n"),
+    ("cpu/format/umask", "config:8-15\n"),
+    ("cpu/format/inv", "config:23\n"),
+    ("cpu/format/ldlat", "config1:0-15\n"),
+    ("cpu/events/cpu-cycles", "event=0x3c\n"),
+    ("cpu/events/mem-loads", "event=0xcd,umask=0x1,ldlat=3\n"),
+    ("cpu/events/open", "event=1,umask=?\n"),
+    ("power/type", "11\n"),
+    ("power/cpumask", "0,8\n"),
+    ("kprobe/type", "8\n"),
+    ("kprobe/format/retprobe", "config:0\n"),
+];
+
+const HYBRID: &[(&str, &str)] = &[
+    ("cpu_core/type", "4\n"),
+    ("cpu_core/cpus", "0-1\n"),
+    ("cpu_atom/type", "10\n"),
+    ("cpu_atom/cpus", "2\n"),
+];
+
+const TRACEPOINTS: [&str; 5] = [
+    "sched/sched_switch",
+    "sched/sched_waking",
+    "sched/sched_stat_runtime",
+    "raw_syscalls/sys_enter",
+    "ftrace/print",
+];
+
+struct Fake {
+    machine: Machine,
+    _folder: TempDir,
+}
+
+impl Fake {
+    fn new(pmus: &[(&str, &str)]) -> Self {
+        let folder = TempDir::new().unwrap();
+        let write = |path: String, text: &str| {
+            let path = folder.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        };
+        pmus.iter().for_each(|(path, text)| write(format!("bus/event_source/devices/{path}"), text));
+        for (id, name) in TRACEPOINTS.iter().enumerate() {
+            write(
+                format!("events/{name}/format"),
+                &format!("ID: {id}\n\tfield:int x;\toffset:8;\tsize:4;\tsigned:1;\n"),
+            );
+        }
+        let tracepoints = Tracepoints::new(tracefs::Tracefs::at(folder.path()).unwrap());
+        Self {
+            machine: Machine { pmus: Pmus::under(folder.path()), tracepoints: Ok(tracepoints).into() },
+            _folder: folder,
+        }
+    }
+
+    fn parse(&self, text: &str) -> Vec<EventSpec> {
+        self.machine.parse(&[text.into()]).unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    fn names(&self, text: &str) -> String {
+        self.parse(text).iter().map(|spec| spec.event.name.as_str()).collect::<Vec<_>>().join(" ")
+    }
+}
+
+#[test]
+fn names_become_the_kernels_numbers() {
+    let fake = Fake::new(INTEL);
+    for (text, name, perf_type, config, kind) in [
+        (" CPU-Cycles ", "cycles", 0, 0, EventKind::Cycles),
+        ("branch-misses", "branch-misses", 0, 5, EventKind::Counter),
+        ("task_clock", "task-clock", 1, 1, EventKind::Clock),
+        ("cs", "context-switches", 1, 3, EventKind::Counter),
+        ("cgroup-switches", "cgroup-switches", 1, 11, EventKind::Counter),
+        ("l1d-read-miss", "L1-dcache-load-misses", 3, 0x10000, EventKind::Counter),
+        ("LLC-misses", "LLC-load-misses", 3, 0x10002, EventKind::Counter),
+        ("dtlb-stores", "dTLB-stores", 3, 0x103, EventKind::Counter),
+        ("node-prefetches", "node-prefetches", 3, 0x206, EventKind::Counter),
+        ("r01C2", "r01c2", 4, 0x1c2, EventKind::Counter),
+        ("CPU/ event = 0x13c, inv /", "cpu/event=0x13c,inv/", 4, 0x1_0080_003c, EventKind::Counter),
+        ("cpu/cpu-cycles/u", "cpu/cpu-cycles/u", 4, 0x3c, EventKind::Cycles),
+        ("cpu/umask=2,mem-loads,name=Loads/", "Loads", 4, 0x2cd, EventKind::Counter),
+        ("cpu/open,umask=2/", "cpu/open,umask=2/", 4, 0x201, EventKind::Counter),
+        ("mem-loads:pp", "mem-loads:pp", 4, 0x1cd, EventKind::Counter),
+        ("Sched : SCHED_waking", "sched:sched_waking", 2, 1, EventKind::Tracepoint),
+        ("KRETPROBE:vfs_read", "kretprobe:vfs_read", 8, 1, EventKind::Probe),
+    ] {
+        let [EventSpec { event, .. }] = &fake.parse(text)[..] else { panic!("{text} is not one event") };
+        assert_eq!(
+            (&*event.name, event.perf_type, event.perf_config, event.kind),
+            (name, perf_type, config, kind)
+        );
+        assert!(name == "Loads" || fake.names(name) == name, "{name} does not name itself");
+    }
+}
+
+#[test]
+fn terms_and_modifiers_reach_the_spec() {
+    let specs =
+        Fake::new(INTEL).parse("cpu/mem-loads,freq=99/:Upp,faults/period=0x10/k,power/config=2/,cs:uk");
+    let settings =
+        |spec: &EventSpec| (spec.rate, spec.event.excludes_user, spec.event.excludes_kernel, spec.precise_ip);
+    assert_eq!((settings(&specs[0]), specs[0].config1), ((Some(Rate::Frequency(99)), false, true, 2), 3));
+    assert_eq!(settings(&specs[1]), (Some(Rate::Period(16)), true, false, 0));
+    assert_eq!(specs[2].cpus, Some(vec![Cpu(0), Cpu(8)]));
+    assert_eq!(settings(&specs[3]), (None, false, false, 0));
+}
+
+#[test]
+fn lists_globs_and_sets_give_each_event_once() {
+    let fake = Fake::new(INTEL);
+    assert_eq!(
+        fake.names("cs, faults,context-switches,cs:k,"),
+        "context-switches page-faults context-switches:k"
+    );
+    assert_eq!(
+        fake.names("@SCHED,sched:*"),
+        "sched:sched_switch sched:sched_waking sched:sched_stat_runtime"
+    );
+    assert_eq!(fake.names("*:*n*"), "raw_syscalls:sys_enter sched:sched_stat_runtime sched:sched_waking");
+    let spec = &fake.parse("@syscalls/period=5/")[0];
+    assert_eq!((spec.rate, &*spec.event.fields[0].name), (Some(Rate::Period(5)), "x"));
+}
+
+#[test]
+fn a_hybrid_cpu_gets_an_event_for_each_kind_of_core() {
+    let specs = Fake::new(HYBRID).parse("instructions,r3c,cpu-clock");
+    let parts: Vec<_> = specs
+        .iter()
+        .map(|spec| (spec.event.perf_type, spec.event.perf_config, spec.cpus.as_ref().map(Vec::len)))
+        .collect();
+    let instructions = [(0, 10 << 32 | 1, Some(1)), (0, 4 << 32 | 1, Some(2))];
+    assert_eq!(parts, [&instructions[..], &[(10, 0x3c, Some(1)), (4, 0x3c, Some(2)), (1, 0, None)]].concat());
+}
+
+#[test]
+fn a_probes_name_may_hold_commas_colons_and_slashes() {
+    let text = "uprobe:/a,b/c:n::f<int, char>(int, int)/period=2/,uprobe:x:operator/,uprobe:x:operator<<,cs";
+    let place = |item: &Item<'static>| match item.source {
+        Source::Uprobe { binary, place, .. } => (binary, place),
+        _ => ("", item.text),
+    };
+    let places: Vec<_> = syntax::items(text).unwrap().iter().map(place).collect();
+    assert_eq!(
+        places,
+        [("/a,b/c", "n::f<int, char>(int, int)"), ("x", "operator/"), ("x", "operator<<"), ("", "cs")]
+    );
+}
+
+#[test]
+fn mistakes_are_named_and_pointed_at() {
+    let (intel, hybrid) = (Fake::new(INTEL), Fake::new(HYBRID));
+    for (fake, text, marked, message) in [
+        (&intel, "cs,cylces:u", "cylces", "did you mean `cycles`?"),
+        (&intel, "cycles:ux", "x", "unknown modifier"),
+        (&intel, "sched:sched_swich", "sched_swich", "did you mean `sched:sched_switch`?"),
+        (&intel, "sched:switch", "switch", "did you mean `sched:sched_switch`?"),
+        (&intel, "shed:sched_switch", "shed", "did you mean `sched:sched_switch`?"),
+        (&intel, "shed:*", "shed", "did you mean `sched:*`?"),
+        (&intel, "sched_switch", "sched_switch", "did you mean `sched:sched_switch`?"),
+        (&intel, "sched", "sched", "did you mean `@sched`?"),
+        (&intel, "@shed", "@shed", "did you mean `@sched`?"),
+        (&intel, "@irq", "@irq", "none of the tracepoints"),
+        (&intel, "off-cpu", "off-cpu", "--off-cpu"),
+        (&intel, "cpu/evnet=1/", "evnet", "did you mean `event`?"),
+        (&intel, "cpu/umask=256/", "256", "at most 0xff"),
+        (&intel, "cpu/open/", "open", "`umask=`"),
+        (&intel, "cpu/event=1", "", "expected a `/`"),
+        (&intel, "cs/umask=1/", "umask", "only the terms"),
+        (&intel, "cs/period=0/", "0", "above 0"),
+        (&intel, "cs,cs/period=2/", "cs/period=2/", "given twice"),
+        (&intel, "sched:*/name=x/", "x", "several"),
+        (&intel, "uprobe:malloc", "malloc", "a binary and a function"),
+        (&intel, "uporbe:libc:malloc", "uporbe", "did you mean `uprobe`?"),
+        (&intel, "uprobe:/bin/true:main", "/bin/true", "CONFIG_UPROBE_EVENTS"),
+        (&intel, " ", "", "expected the name"),
+        (&hybrid, "cpu/event=1/", "cpu", "it has cpu_atom, cpu_core"),
+        (&hybrid, "kprobe:vfs_read", "vfs_read", "no kprobes"),
+    ] {
+        let error = fake.machine.parse(&[text.into()]).unwrap_err();
+        assert_eq!(mistake::marked(&error), marked, "{error}");
+        assert!(error.to_string().contains(message), "{error}");
+    }
+}
+
+#[test]
+fn fields_get_their_real_width_and_sign() {
+    use {FieldKind::*, Placement::*};
+    let array = |element_size, signed| Array { element_size, signed };
+    for (declaration, size, signed, expected) in [
+        ("int x", 8, 0, (4, Fixed, Integer { signed: true })),
+        ("const unsigned int x", 8, 0, (4, Fixed, Integer { signed: false })),
+        ("long x", 8, 0, (8, Fixed, Integer { signed: true })),
+        ("char x", 1, 1, (1, Fixed, Integer { signed: false })),
+        ("xfs_off_t x", 8, 1, (8, Fixed, Integer { signed: true })),
+        ("const char *const *x", 8, 0, (8, Fixed, Pointer)),
+        ("char x[TASK_COMM_LEN]", 16, 1, (16, Fixed, Text)),
+        ("__u8 x[sizeof(struct sockaddr_in6)]", 28, 0, (28, Fixed, array(1, false))),
+        ("long x[6]", 48, 1, (48, Fixed, array(8, true))),
+        ("u32 x[2][3]", 24, 0, (24, Fixed, array(4, false))),
+        ("struct pair x", 16, 0, (16, Fixed, array(1, false))),
+        ("__data_loc char[] x", 4, 1, (4, Dynamic, Text)),
+        ("__data_loc char[] binary", 4, 0, (4, Dynamic, array(1, false))),
+        ("__data_loc cpumask_t x", 4, 0, (4, Dynamic, array(8, false))),
+        ("__rel_loc int[] x", 4, 0, (4, Relative, array(4, true))),
+    ] {
+        let text = format!(
+            "\tfield:int common_pid;\toffset:4;\tsize:4;\tsigned:1;\n\
+             \tfield:{declaration};\toffset:8;\tsize:{size};\tsigned:{signed};\n\n\
+             print fmt: \"%s\", __print_dynamic_array(binary, 1)"
+        );
+        let [field] = &parse_format(&text).unwrap()[..] else { panic!("{declaration} is not one field") };
+        assert_eq!((field.size, field.placement, field.kind), expected, "{declaration}");
+    }
+}
+
+#[test]
+fn no_name_or_format_panics() {
+    let fake = Fake::new(INTEL);
+    let config =
+        Config { cases: 2000, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() };
+    let names = "(cpu|cs|sched|uprobe|kprobe|operator|event|period|name|LLC|r|0x|9|[-:/,=*@<>() ué]){0,9}";
+    let formats = r"field:(__data_loc |char|u64|[ *x\[\]0é]){0,6}; offset:[0-9]{0,5}; size:[0-9]{1,2};";
+    proptest!(config, |(name in names, format in formats)| {
+        let _ = parse_cpu_list(&name, Cpu(9));
+        let _ = fake.machine.parse(&[name]);
+        for field in parse_format(&format).unwrap_or_default() {
+            field.value(&[1; 99]);
+        }
+    });
+}
