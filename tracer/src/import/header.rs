@@ -51,7 +51,7 @@ pub fn expect_more(result: io::Result<()>) -> anyhow::Result<()> {
 #[derive(Default)]
 pub struct Contents {
     pub data_start: u64,
-    /// Unknown if perf never finished the file.
+    /// Unknown if the records go on to the end of the file.
     pub data_end: Option<u64>,
     /// What is wrong with the file as a whole, and where.
     pub flaw: Option<(String, Range<u64>)>,
@@ -78,10 +78,9 @@ pub fn read(file: &File, len: u64, metadata: &mut Metadata) -> anyhow::Result<Co
         bail!(CUT_HEADER);
     }
     let data_end = data_start.saturating_add(data_size);
-    let lacking = "so event names and build ids are missing";
-    if data_size == 0 {
-        let flaw = Some((format!("perf did not finish the file, {lacking}"), len..len));
-        return Ok(Contents { data_start, data_end: None, flaw });
+    if data_size == 0 || data_end > len {
+        let cause = if data_size == 0 { "perf did not finish the file, which ends" } else { CUT_SHORT };
+        return Ok(Contents { data_start, data_end: None, flaw: Some((cause.into(), len..len)) });
     }
 
     let mut flaw = None;
@@ -90,15 +89,12 @@ pub fn read(file: &File, len: u64, metadata: &mut Metadata) -> anyhow::Result<Co
         let entry = sections.read(data_end.saturating_add((index * SECTION) as u64), SECTION as u64);
         let section = entry.and_then(|entry| sections.follow(&entry));
         if section.and_then(|section| metadata.add_feature(feature, &section)).is_none() {
-            let cause = match data_end >= len {
-                true => format!("{CUT_SHORT}, {lacking}"),
-                false => format!("the {feature} section after the samples is cut short or damaged"),
-            };
-            flaw.get_or_insert((cause, data_end.min(len)..len));
+            let cause =
+                || format!("the {feature} section, among those that follow the samples, is cut or damaged");
+            flaw.get_or_insert_with(|| (cause(), data_end..len));
         }
     }
-    // The end of a cut file is damage that has been told already.
-    Ok(Contents { data_start, data_end: (data_end <= len).then_some(data_end), flaw })
+    Ok(Contents { data_start, data_end: Some(data_end), flaw })
 }
 
 fn read_attrs(attrs: &[u8], entry_size: u64, sections: &mut Sections, metadata: &mut Metadata) -> Option<()> {

@@ -4,7 +4,6 @@
 //! caller. When the recording is of this machine, a file that has the recorded inode and has not changed since
 //! is the very file that ran, so its build id is the missing one.
 
-use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
@@ -17,14 +16,15 @@ use rustc_hash::FxHashMap;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::metadata::Metadata;
-use crate::model::{Batch, FileIdentity, Host, ModuleKind, Name, RawMapping, Timestamp};
+use crate::model::{Batch, FileIdentity, Host, ModuleKind, RawMapping, Timestamp};
 use crate::resolve::this_host;
 
 /// How far perf's clock may be behind the monotonic one.
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
 const MAX_LOCAL_FILES: usize = 1 << 16;
-const NAMED_IN_NOTE: usize = 3;
-const CURE: &str = "`perf record --buildid-mmap` records them";
+const CURE: &str = "`perf record --buildid-mmap` records them all";
+/// Above this, overlayfs may put the number of a layer into the inode numbers that stat gives.
+const INODE_BITS: u64 = (1 << 48) - 1;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Machine {
@@ -51,9 +51,11 @@ pub struct Identities {
     local: FxHashMap<Vec<u8>, Option<LocalFile>>,
     /// Known if the recording is of the running kernel.
     vdso: Option<Vec<u8>>,
-    kernel_known: bool,
-    /// The code on stacks that has no build id, and how far the tables have been searched for it.
-    unidentified: BTreeSet<Name>,
+    /// Why the kernel's functions cannot be named, if they cannot.
+    kernel_problem: Option<String>,
+    saw_kernel: bool,
+    saw_unidentified_file: bool,
+    /// The epoch of the tables, and how many of its modules have been looked at.
     searched: (u64, usize),
 }
 
@@ -88,8 +90,9 @@ impl Identities {
             first,
             local: FxHashMap::default(),
             vdso: this_boot.then(own_vdso_build_id).flatten(),
-            kernel_known: !host.kernel_build_id.is_empty(),
-            unidentified: BTreeSet::new(),
+            kernel_problem: kernel_problem(host, &here),
+            saw_kernel: false,
+            saw_unidentified_file: false,
             searched: (0, 0),
         }
     }
@@ -132,36 +135,43 @@ impl Identities {
             by_clock.filter(|_| self.first.0 != 0).map_or(self.written, |mapped| mapped.min(self.written));
         // On btrfs and overlayfs, stat and the kernel's records disagree about the device.
         let same_device = self.machine == Machine::This || file.device == (major, minor);
-        (same_device && file.inode == inode && file.changed <= mapped).then_some(&file.build_id)
+        (same_device && (file.inode ^ inode) & INODE_BITS == 0 && file.changed <= mapped)
+            .then_some(&file.build_id)
     }
 
-    /// Looks among the frames that are new in `batch` for code without a build id.
+    /// Looks at the code that is new on the stacks of `batch`.
     pub fn observe(&mut self, batch: &Batch) {
-        let tables = &batch.tables;
-        let seen = if self.searched.0 == tables.epoch() { self.searched.1 } else { 0 };
-        self.searched = (tables.epoch(), tables.frames().len());
-        let unnamed = tables.frames()[seen..].iter().filter(|frame| frame.symbol.is_none());
-        for module in unnamed.filter_map(|frame| Some(&tables[frame.module?])) {
-            let name = match module.kind {
-                ModuleKind::File if module.build_id.is_empty() => module.name.clone(),
-                ModuleKind::Kernel if !self.kernel_known => "the kernel".into(),
-                _ => continue,
-            };
-            if self.unidentified.len() < MAX_LOCAL_FILES {
-                self.unidentified.insert(name);
-            }
+        let (epoch, modules) = (batch.tables.epoch(), batch.tables.modules());
+        let seen = if self.searched.0 == epoch { self.searched.1 } else { 0 };
+        self.searched = (epoch, modules.len());
+        for module in &modules[seen..] {
+            self.saw_kernel |= module.kind == ModuleKind::Kernel;
+            self.saw_unidentified_file |= module.kind == ModuleKind::File && module.build_id.is_empty();
         }
     }
 
     pub fn notes(&self) -> Vec<String> {
-        let mut names: Vec<_> = self.unidentified.iter().take(NAMED_IN_NOTE).map(Name::to_string).collect();
-        match self.unidentified.len() {
-            0 => return Vec::new(),
-            count if count > NAMED_IN_NOTE => names.push(format!("{} more", count - NAMED_IN_NOTE)),
-            _ => {}
-        }
-        let names = names.join(", ");
-        vec![format!("The perf.data has no build id for {names}, so their functions are not named; {CURE}.")]
+        let files = format!("Files that have no build id in the perf.data are not named; {CURE}.");
+        let kernel =
+            self.kernel_problem.as_ref().map(|why| format!("Kernel functions are not named: {why}."));
+        self.saw_unidentified_file
+            .then_some(files)
+            .into_iter()
+            .chain(kernel.filter(|_| self.saw_kernel))
+            .collect()
+    }
+}
+
+fn kernel_problem(recorded: &Host, here: &Host) -> Option<String> {
+    if recorded.kernel_build_id.is_empty() {
+        Some(format!("the perf.data has no build id for the kernel; {CURE}"))
+    } else if recorded.kernel_build_id != here.kernel_build_id {
+        Some("another kernel is running here; run `tracer export --to tracer` on the recorded one".into())
+    } else {
+        recorded
+            .kernel_text
+            .is_none()
+            .then(|| "perf was not allowed to see where the kernel is; record as root".into())
     }
 }
 

@@ -37,7 +37,7 @@ use self::metadata::Metadata;
 use self::reader::Reader;
 use self::records::Records;
 use self::source::Importer;
-use crate::model::Source;
+use crate::model::{Damage, Source, Timestamp};
 
 /// In a folder that perf wrote, the file with the header. `data.0`, `data.1`, ... hold records only.
 const FOLDER_HEAD: &str = "data";
@@ -115,7 +115,9 @@ fn open_seekable(mut file: File, parts: Option<Vec<File>>) -> anyhow::Result<Box
     }
     let mut reader = Reader::new(metadata, streams);
     if let Some((cause, bytes)) = contents.flaw {
-        reader.note_damage(cause, bytes);
+        // A flaw behind the last record costs none of them.
+        let after_all = contents.data_end.map(|_| Timestamp(u64::MAX));
+        reader.damage.push(Damage { cause, bytes, from: after_all.unwrap_or_default(), to: after_all });
     }
     Importer::open(reader, Some(size), stat.modified().ok())
 }

@@ -37,6 +37,7 @@ pub struct Reader {
     pub queue: Queue,
     pub losses: Losses,
     pub deferred: DeferredChains,
+    /// Where `to` is `None`, `from` is not known until all has been read.
     pub damage: Vec<Damage>,
     pub unknown_records: u64,
     pub hardware_trace: bool,
@@ -62,15 +63,6 @@ impl Reader {
 
     pub fn has_ended(&self) -> bool {
         self.streams.is_empty()
-    }
-
-    /// Notes a flaw that ends the recording, once for each cause. When that is will be known only at the end.
-    pub fn note_damage(&mut self, cause: String, bytes: Range<u64>) {
-        let known = self.damage.iter_mut().find(|known| known.cause.starts_with(&cause));
-        match known {
-            Some(known) => known.bytes = known.bytes.start.min(bytes.start)..known.bytes.end.max(bytes.end),
-            None => self.damage.push(Damage { cause, bytes, from: Timestamp(0), to: None }),
-        }
     }
 
     /// Notes that a record from about `time` was skipped.
@@ -134,8 +126,11 @@ impl Reader {
 
     fn end_stream(&mut self, stream: &Stream, error: Option<io::Error>) {
         self.ended_bytes += stream.records.position();
-        if let Some(error) = error {
-            self.note_damage(error.to_string(), stream.records.rest());
+        // Where the header has shown that the file ends early, its last record is bound to be cut.
+        let is_told =
+            |cause: &String| cause == CUT_SHORT && self.damage.iter().any(|known| known.to.is_none());
+        if let Some(cause) = error.map(|error| error.to_string()).filter(|cause| !is_told(cause)) {
+            self.damage.push(Damage { cause, bytes: stream.records.rest(), from: Timestamp(0), to: None });
         }
     }
 

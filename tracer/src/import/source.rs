@@ -44,10 +44,14 @@ impl Importer {
 
         let start = description.start.monotonic;
         let identities = Identities::new(&mut description.hosts[0], written, first);
-        let events = description.events.clone();
+        let (events, mut host) = (description.events.clone(), description.hosts[0].clone());
+        // Stacks unwind only through files of this machine, so that is the one architecture worth trying.
+        if host.architecture.is_empty() {
+            host.architecture = std::env::consts::ARCH.into();
+        }
         let resolver = Resolver::new(Options {
             origin: Origin::Imported,
-            host: description.hosts[0].clone(),
+            host,
             events: events.clone(),
             symbols: true,
             watch_credentials: false,
@@ -118,8 +122,9 @@ impl Source for Importer {
         let start = self.description.start.monotonic;
         let mut damage = self.reader.damage.clone();
         for damage in &mut damage {
-            let from = if damage.to.is_none() { self.until } else { damage.from };
-            (damage.from, damage.to) = (from.max(start), damage.to.map(|to| to.max(start)));
+            let within = |time: Timestamp| time.clamp(start, self.until);
+            damage.from = if damage.to.is_some() { within(damage.from) } else { self.until };
+            damage.to = damage.to.map(within);
         }
         let bytes_read = self.size.filter(|_| self.finished).unwrap_or_else(|| self.reader.bytes_read());
         SourceStatus { format_version: 0, bytes_read, bytes_total: self.size, end: self.until, damage, notes }

@@ -176,10 +176,11 @@ impl Translator {
         self.registers.clear();
         self.registers.extend(words(fields.registers));
         let mode = CpuMode::from_misc(entry.header.misc);
+        let ip = lead_with_ip(&mut self.chain, fields.ip, mode);
         let mut sample = RawSample {
             event: EventId(0),
             period: 0,
-            ip: Address(fields.ip),
+            ip,
             context: match mode {
                 CpuMode::User | CpuMode::GuestUser => Context::User,
                 CpuMode::Unknown if fields.ip >> 63 == 0 => Context::User,
@@ -232,6 +233,25 @@ impl Translator {
         }
         Some(())
     }
+}
+
+/// Makes the sampled address the leaf of `chain`, as it is what `perf report` counts: a precise event's chain
+/// can start a little later, where the interrupt came. Gives the address for the resolver, which would take a
+/// 32-bit kernel's for one of user space, and so gets that in the chain alone.
+fn lead_with_ip(chain: &mut Vec<u64>, ip: u64, mode: CpuMode) -> Address {
+    let is_low_kernel = mode == CpuMode::Kernel && ip >> 63 == 0;
+    match (&mut chain[..], mode) {
+        _ if ip == 0 => {}
+        ([abi::PERF_CONTEXT_KERNEL, leaf, ..], CpuMode::Kernel)
+        | ([abi::PERF_CONTEXT_USER, leaf, ..], CpuMode::User)
+            if *leaf < abi::PERF_CONTEXT_MAX && *leaf >> 63 == ip >> 63 =>
+        {
+            *leaf = ip;
+        }
+        _ if is_low_kernel => drop(chain.splice(..0, [abi::PERF_CONTEXT_KERNEL, ip])),
+        _ => {}
+    }
+    Address(if is_low_kernel { 0 } else { ip })
 }
 
 /// The weight of a sample that does not state one.
