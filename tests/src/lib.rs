@@ -43,15 +43,18 @@
 //! - [`Scratch`] is a folder to run commands in, and [`User`] is one that belongs to an unprivileged user.
 //! - [`Cmd`] runs a program under a timeout, to an [`Output`] to assert on or a [`Child`] that dies when dropped.
 //! - [`Info`] and [`Sample`] are `info --json` and `script --json`.
+//! - [`Recorder`] records a target for just as long as a test says, and [`Faults`] is a target with an exact answer.
 //! - [`wait_until`] waits for a condition. [`tool`], [`python`] and [`repo`] find things.
 //! - [`Setting`] changes a sysctl or a sysfs file of a guest until it is dropped.
 
 mod child;
 mod command;
+mod faults;
 mod json;
 mod locate;
 mod output;
 mod place;
+mod recorder;
 mod scratch;
 mod setting;
 mod user;
@@ -60,10 +63,12 @@ mod workload;
 
 pub use child::Child;
 pub use command::Cmd;
+pub use faults::{EVERY_FAULT, Faults, Stop, touches};
 pub use json::{Bytes, Counts, CpuCounts, EventCounts, Frame, Info, Sample, Start, Totals};
-pub use locate::{find_tool, python, repo, tool, tool_cache, tracer_bin, venv};
+pub use locate::{allowed_cpus, find_tool, python, repo, tool, tool_cache, tracer_bin, venv};
 pub use output::Output;
 pub use place::{GUEST_VARIABLE, Mode, cannot_run, in_guest, is_root, may_record};
+pub use recorder::Recorder;
 pub use rustix::process::{Resource, Signal};
 pub use scratch::Scratch;
 pub use setting::Setting;

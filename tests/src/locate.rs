@@ -1,7 +1,9 @@
-//! Finds the binary under test, the checkout and external tools.
+//! Finds the binary under test, the checkout, external tools and CPUs.
 
 use std::env;
 use std::path::{Path, PathBuf};
+
+use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::in_guest;
 
@@ -60,4 +62,10 @@ pub fn find_tool(name: &str) -> Option<PathBuf> {
 pub fn tool(name: &str) -> PathBuf {
     let cure = if in_guest() { "list this test under `host`" } else { "`cargo xtask setup` installs it" };
     find_tool(name).unwrap_or_else(|| panic!("this test needs {name}; {cure}"))
+}
+
+/// The CPUs that this test may run on, in order.
+pub fn allowed_cpus() -> Vec<usize> {
+    let allowed = sched_getaffinity(None).expect("a thread has an affinity");
+    (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect()
 }

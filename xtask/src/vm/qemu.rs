@@ -17,8 +17,9 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(7 * 60);
 const TOTAL_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 /// An oops panics, and a panic ends QEMU. The timer check and the watchdogs misfire on a busy host.
+/// NUMA balancing would add page faults to those that tests count.
 const KERNEL_OPTIONS: &str = "console=ttyS0 quiet oops=panic panic=-1 no_timer_check nowatchdog tsc=reliable \
-                              rcupdate.rcu_cpu_stall_suppress=1 mitigations=off cryptomgr.notests";
+                              rcupdate.rcu_cpu_stall_suppress=1 mitigations=off cryptomgr.notests numa_balancing=disable";
 
 /// Runs a guest to its end, showing its console, and gives the number of tests that passed.
 pub fn run(label: &str, kernel: &Path, initramfs: &Path) -> Result<usize> {
