@@ -38,6 +38,15 @@ impl Input {
         self.file.as_deref().or(self.input.as_deref()).unwrap_or("tracer.data".as_ref())
     }
 
+    /// Takes `file` as FILE, unless one was given.
+    pub fn set_file_if_absent(&mut self, file: PathBuf) -> bool {
+        let absent = self.file.is_none() && self.input.is_none();
+        if absent {
+            self.file = Some(file);
+        }
+        absent
+    }
+
     /// Opens the recording, narrowed and enriched as the flags say.
     pub fn open(&self) -> anyhow::Result<Box<dyn Source>> {
         let misuse = |error: anyhow::Error| UsageError(format!("{error:#}"));

@@ -143,7 +143,7 @@ impl<'a> Json<'a> {
         for field in &event.fields {
             write(out, &field.name)?;
             out.push(b':');
-            write(out, &field.value(batch.payload(sample)).map(Arg))?;
+            write(out, &field.value(batch.payload(sample)).map(JsonArg))?;
             out.push(b',');
         }
         out.pop_if(|last| *last == b',');
@@ -169,16 +169,17 @@ fn after_ip(tables: &Tables, id: FrameId, out: &mut Vec<u8>) -> io::Result<()> {
     out.write_all(b"},")
 }
 
-struct Arg<'a>(Value<'a>);
+/// A field's value as JSON: integers as numbers, pointers as hex strings.
+pub struct JsonArg<'a>(pub Value<'a>);
 
-impl Serialize for Arg<'_> {
+impl Serialize for JsonArg<'_> {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.0 {
             Value::Signed(number) => serializer.serialize_i64(number),
             Value::Unsigned(number) => serializer.serialize_u64(number),
             Value::Pointer(address) => serializer.collect_str(&format_args!("{address:#x}")),
             Value::Text(bytes) => serializer.serialize_str(&String::from_utf8_lossy(bytes)),
-            Value::Array(array) => serializer.collect_seq(array.iter().map(Arg)),
+            Value::Array(array) => serializer.collect_seq(array.iter().map(JsonArg)),
         }
     }
 }

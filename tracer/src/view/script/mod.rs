@@ -5,6 +5,8 @@ mod text;
 
 use std::io::{self, Write};
 
+pub use self::json::JsonArg;
+pub use self::text::TextArg;
 use crate::model::{Batch, Description, Record, Source, TaskChange, Timestamp};
 
 /// Output is handed on at this size, and at the end of each batch.

@@ -115,7 +115,7 @@ impl<'a> Text<'a> {
         }
         for field in &event.fields {
             if let Some(value) = field.value(batch.payload(sample)) {
-                write!(out, " {}={}", printable(&field.name), Arg(value))?;
+                write!(out, " {}={}", printable(&field.name), TextArg(value))?;
             }
         }
         if sample.late {
@@ -170,9 +170,10 @@ impl fmt::Display for Seconds {
     }
 }
 
-struct Arg<'a>(Value<'a>);
+/// A field's value as text that is safe for a terminal.
+pub struct TextArg<'a>(pub Value<'a>);
 
-impl fmt::Display for Arg<'_> {
+impl fmt::Display for TextArg<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
             Value::Signed(number) => number.fmt(f),
@@ -180,7 +181,7 @@ impl fmt::Display for Arg<'_> {
             Value::Pointer(address) => write!(f, "{address:#x}"),
             Value::Text(bytes) => printable(&String::from_utf8_lossy(bytes)).fmt(f),
             Value::Array(array) => {
-                let items = array.iter().map(|item| fmt::from_fn(move |f| Arg(item).fmt(f)));
+                let items = array.iter().map(|item| fmt::from_fn(move |f| TextArg(item).fmt(f)));
                 f.debug_list().entries(items).finish()
             }
         }
