@@ -14,8 +14,9 @@ const NO_BUILD_ID: &str = "no build id";
 const DD: [&str; 5] = ["dd", "if=/dev/zero", "of=/dev/null", "bs=1", "count=20000"];
 
 /// `perf record OPTIONS --`, which still needs a command. It writes `perf.data` unless told otherwise.
+/// Without `-N` perf would hard-link the binaries into its cache, which changes their ctime for all tests.
 fn perf_record(dir: &Scratch, options: &str) -> Cmd {
-    perf(dir, &format!("record --no-bpf-event {options} --"))
+    perf(dir, &format!("record -N --no-bpf-event {options} --"))
 }
 
 fn record_split(dir: &Scratch, options: &str) {
@@ -112,7 +113,7 @@ fn stack_copies_are_unwound_also_when_compressed() {
 fn a_live_pipe_is_read_and_named() {
     require!(is_root(), "{NEEDS_ROOT}");
     let dir = Scratch::new();
-    let script = r#"HOME=. "$0" record --no-bpf-event -e cpu-clock,raw_syscalls:sys_enter -g -o - "$1" 100 |
+    let script = r#"HOME=. "$0" record -N --no-bpf-event -e cpu-clock,raw_syscalls:sys_enter -g -o - "$1" 100 |
         tee pipe.data | "$TRACER" script --json -"#;
     let live = dir.shell(script).arg(tool("perf")).arg(workload("split")).ok().samples();
     assert_eq!(live, same_samples(&dir, "pipe.data"));
