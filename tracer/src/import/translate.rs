@@ -9,6 +9,7 @@ use linux_perf_data::linux_perf_event_reader::{
 use perf_event_open_sys::bindings as abi;
 use rustc_hash::FxHashMap;
 
+use super::UNKNOWN_BUILD_ID;
 use super::attr::Attr;
 use super::cursor::{Cursor, words};
 use super::identity::Identities;
@@ -280,7 +281,9 @@ pub fn with_mapping(record: &RawEventRecord, visit: impl FnOnce(i32, i32, RawMap
         _ => return None,
     };
     let identity = match &file {
-        Some(Mmap2FileId::BuildId(id)) if !id.is_empty() => FileIdentity::BuildId(id),
+        Some(Mmap2FileId::BuildId(id)) if !id.is_empty() && id != UNKNOWN_BUILD_ID => {
+            FileIdentity::BuildId(id)
+        }
         Some(Mmap2FileId::InodeAndVersion(file)) if file.inode != 0 => FileIdentity::Inode {
             major: file.major,
             minor: file.minor,

@@ -43,7 +43,7 @@ pub fn write(source: &mut dyn Source, out: &mut File) -> anyhow::Result<()> {
         output,
         lost: vec![0; events.len()],
         events,
-        processes: Processes::default(),
+        processes: Processes::new(description.mode),
         chain: Vec::new(),
         body: Body::default(),
         facts: header::Facts::default(),

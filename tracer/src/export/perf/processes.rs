@@ -8,7 +8,10 @@ use rustc_hash::FxHashMap;
 
 use super::USER;
 use super::output::{Body, Origin, Output};
-use crate::model::{FrameId, HostId, ModuleId, ModuleKind, Name, Pid, SpaceId, Tables, Thread, Tid, UNKNOWN};
+use crate::import::UNKNOWN_BUILD_ID;
+use crate::model::{
+    FrameId, HostId, Mode, ModuleId, ModuleKind, Name, Pid, SpaceId, Tables, Thread, Tid, UNKNOWN,
+};
 
 pub const PATH_LIMIT: usize = libc::PATH_MAX as usize;
 const COMM_LIMIT: usize = 16;
@@ -33,6 +36,8 @@ pub struct Processes {
     threads: FxHashMap<Tid, Known>,
     generations: u64,
     build_ids: BuildIds,
+    /// The build id to give a binary that has none in the recording.
+    stand_in_id: &'static [u8],
 }
 
 /// perf finds a thread by its tid alone, and binds it to its process's mappings once, when it is forked.
@@ -65,9 +70,16 @@ struct Region {
 pub struct Introduced<'a> {
     process: &'a mut Process,
     build_ids: &'a mut BuildIds,
+    stand_in_id: &'static [u8],
 }
 
 impl Processes {
+    pub fn new(mode: Mode) -> Self {
+        // Without an id perf takes whatever is at the path, which for another machine's binary is a wrong one.
+        let stand_in_id: &[u8] = if matches!(mode, Mode::Bpf | Mode::Raw) { &[] } else { UNKNOWN_BUILD_ID };
+        Self { stand_in_id, ..Self::default() }
+    }
+
     pub fn into_build_ids(self) -> BuildIds {
         self.build_ids
     }
@@ -93,6 +105,7 @@ impl Processes {
         Ok(Introduced {
             process: self.processes.entry(thread.pid).or_default(),
             build_ids: &mut self.build_ids,
+            stand_in_id: self.stand_in_id,
         })
     }
 
@@ -225,7 +238,9 @@ impl Introduced<'_> {
             module.filter(|(_, module, _)| module.kind == ModuleKind::File)
         {
             let (start, bias) = (mapping.start.0, mapping.bias());
-            let (path, build_id) = (module.path.clone(), kept_part(&module.build_id).to_vec());
+            let build_id =
+                if module.build_id.is_empty() { self.stand_in_id } else { kept_part(&module.build_id) };
+            let (path, build_id) = (module.path.clone(), build_id.to_vec());
             let region = Region { end: start.saturating_add(mapping.len), bias, path, build_id };
             if process.regions.get(&start) != Some(&region) {
                 note_build_id(self.build_ids, &region);
@@ -252,7 +267,7 @@ fn note_build_id(build_ids: &mut BuildIds, region: &Region) {
     // A vdso in the table is looked for in perf's cache only, not in the running kernel.
     if region.path.as_bytes().starts_with(b"/") {
         let known = build_ids.entry(region.path.clone()).or_insert_with(|| region.build_id.clone());
-        if *known != region.build_id {
+        if *known != region.build_id || known == UNKNOWN_BUILD_ID {
             known.clear();
         }
     }
