@@ -15,7 +15,7 @@ use object::read::{ReadCache, ReadRef};
 use rustc_hash::FxHashMap;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::metadata::Metadata;
+use super::metadata::{KERNEL, Metadata};
 use crate::model::{Batch, FileIdentity, Host, ModuleKind, RawMapping, Timestamp};
 use crate::resolve::this_host;
 
@@ -23,6 +23,8 @@ use crate::resolve::this_host;
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
 const MAX_LOCAL_FILES: usize = 1 << 16;
 const CURE: &str = "`perf record --buildid-mmap` records them all";
+const JIT_NOTE: &str = "Generated code is not named, since nothing ties a /tmp/perf-PID.map to the perf.data; \
+                        record with tracer, or use `perf inject --jit`.";
 /// Above this, overlayfs may put the number of a layer into the inode numbers that stat gives.
 const INODE_BITS: u64 = (1 << 48) - 1;
 
@@ -53,8 +55,8 @@ pub struct Identities {
     vdso: Option<Vec<u8>>,
     /// Why the kernel's functions cannot be named, if they cannot.
     kernel_problem: Option<String>,
-    saw_kernel: bool,
-    saw_unidentified_file: bool,
+    /// Why some of the code on stacks has no names.
+    pub notes: Vec<String>,
     /// The epoch of the tables, and how many of its modules have been looked at.
     searched: (u64, usize),
 }
@@ -91,8 +93,7 @@ impl Identities {
             local: FxHashMap::default(),
             vdso: this_boot.then(own_vdso_build_id).flatten(),
             kernel_problem: kernel_problem(host, &here),
-            saw_kernel: false,
-            saw_unidentified_file: false,
+            notes: Vec::new(),
             searched: (0, 0),
         }
     }
@@ -145,20 +146,20 @@ impl Identities {
         let seen = if self.searched.0 == epoch { self.searched.1 } else { 0 };
         self.searched = (epoch, modules.len());
         for module in &modules[seen..] {
-            self.saw_kernel |= module.kind == ModuleKind::Kernel;
-            self.saw_unidentified_file |= module.kind == ModuleKind::File && module.build_id.is_empty();
+            let note = match (module.kind, &self.kernel_problem) {
+                (ModuleKind::File, _) if module.build_id.is_empty() => {
+                    format!("Files that have no build id in the perf.data are not named; {CURE}.")
+                }
+                (ModuleKind::Jit, _) => JIT_NOTE.into(),
+                (ModuleKind::Kernel, Some(why)) if module.path.as_bytes() == KERNEL => {
+                    format!("Kernel functions are not named: {why}.")
+                }
+                _ => continue,
+            };
+            if !self.notes.contains(&note) {
+                self.notes.push(note);
+            }
         }
-    }
-
-    pub fn notes(&self) -> Vec<String> {
-        let files = format!("Files that have no build id in the perf.data are not named; {CURE}.");
-        let kernel =
-            self.kernel_problem.as_ref().map(|why| format!("Kernel functions are not named: {why}."));
-        self.saw_unidentified_file
-            .then_some(files)
-            .into_iter()
-            .chain(kernel.filter(|_| self.saw_kernel))
-            .collect()
     }
 }
 

@@ -19,7 +19,7 @@ pub const MAX_CPUS: u32 = 8192;
 pub const BUILD_ID_LEN: usize = 20;
 const MAX_BUILD_IDS: usize = 1 << 18;
 const MAX_ARGUMENTS: u32 = 4096;
-const KERNEL: &[u8] = b"[kernel.kallsyms]";
+pub const KERNEL: &[u8] = b"[kernel.kallsyms]";
 
 /// Each `add_` method gives `None` for malformed bytes, and keeps what came before the flaw.
 #[derive(Default)]

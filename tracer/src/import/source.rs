@@ -111,7 +111,7 @@ impl Source for Importer {
     }
 
     fn status(&self) -> SourceStatus {
-        let mut notes = self.translator.identities.notes();
+        let mut notes = self.translator.identities.notes.clone();
         if self.reader.hardware_trace {
             notes.push("The file's hardware trace was skipped; `perf script --itrace` decodes it.".into());
         }
