@@ -8,7 +8,7 @@ use tracer_tests::*;
 tests! {
     host: perf_sees_the_same_samples(mode), tracepoints_keep_their_fields(mode), losses_are_kept(mode),
         probes_and_waits, a_replaced_binary_is_not_named, code_that_shares_addresses_stays_apart,
-        public_files_survive_the_round_trip;
+        binaries_outlast_the_tables, public_files_survive_the_round_trip;
 }
 
 const NEEDS_ROOT: &str = "kernel samples, tracepoints and probes need root";
@@ -163,58 +163,66 @@ fn a_replaced_binary_is_not_named() {
     }
 }
 
-/// A perf.data of `host`, in which pid 5 maps, execs, exits and is reused, always at the same address, and a BPF
-/// program gives way to another.
-fn crowded_recording(host: &str) -> Vec<u8> {
-    const TASK: u64 = 5 << 32 | 5;
-    const BPF: u64 = 0xffff_ffff_c000_0000;
-    let text = |format: &str| {
-        u64::from_le_bytes(format!("{:\0<8}", format.replace('*', host)).as_bytes().try_into().unwrap())
-    };
-    let record = |kind: u64, misc: u64, body: &[u64]| {
-        [&[kind | misc << 32 | (body.len() as u64 * 8 + 8) << 48], body].concat()
-    };
-    let side = |kind, misc, time, body: &[u64]| record(kind, misc, &[body, &[TASK, time]].concat());
-    let map = |time, path| side(1, 2, time, &[TASK, 0x1000, 0x1000, 0, text(path)]);
-    let exec = |time, comm| side(3, 1 << 13, time, &[TASK, text(comm)]);
-    let load = |time, name, flags: u64| side(17, 0, time, &[BPF, 64 | 1 << 32 | flags << 48, text(name)]);
-    let sample = |time| record(9, 2, &[0x1100, TASK, time, 1]);
-    let in_kernel = |time, offset| record(9, 1, &[BPF + offset, TASK, time, 1]);
-    let round = || record(68, 0, &[]);
-    let words = [
-        vec![text("PERFILE2"), 16],
-        record(64, 0, &[1 | 64 << 32, 0, 1, 0x107, 0, 1 << 18, 0, 0]),
-        record(80, 0, &[3, 4 | text("*") << 32]),
-        [
-            exec(10, "one*"),
-            map(11, "/a*"),
-            sample(12),
-            map(13, "/b*"),
-            sample(14),
-            exec(15, "two*"),
-            sample(16),
-        ]
-        .concat(),
-        [
-            map(17, "/c*"),
-            sample(18),
-            side(4, 0, 19, &[TASK, TASK, 19]),
-            side(7, 0, 20, &[5 | 1 << 32, 5 | 1 << 32, 20]),
-        ]
-        .concat(),
-        [sample(21), map(22, "/d*"), sample(23), round(), round(), map(18, "/e*"), sample(19), sample(24)]
-            .concat(),
-        [
-            load(30, "bpf_p*", 0),
-            in_kernel(31, 4),
-            in_kernel(32, 40),
-            load(33, "bpf_p*", 1),
-            load(34, "bpf_q*", 0),
-        ]
-        .concat(),
-        in_kernel(35, 8),
-    ];
+const TASK: u64 = 5 << 32 | 5;
+
+fn word(text: &str) -> u64 {
+    u64::from_le_bytes(format!("{text:\0<8}").as_bytes().try_into().unwrap())
+}
+
+fn record(kind: u64, misc: u64, body: &[u64]) -> Vec<u64> {
+    [&[kind | misc << 32 | (body.len() as u64 * 8 + 8) << 48], body].concat()
+}
+
+fn side_band(kind: u64, misc: u64, time: u64, body: &[u64]) -> Vec<u64> {
+    record(kind, misc, &[body, &[TASK, time]].concat())
+}
+
+fn sample(time: u64, ip: u64) -> Vec<u64> {
+    record(9, if ip >> 63 == 1 { 1 } else { 2 }, &[ip, TASK, time, 1])
+}
+
+fn round() -> Vec<u64> {
+    record(68, 0, &[])
+}
+
+/// A perf.data in the pipe layout.
+fn made_up(host: &str, records: &[Vec<u64>]) -> Vec<u8> {
+    let attr = record(64, 0, &[1 | 64 << 32, 0, 1, 0x107, 0, 1 << 18, 0, 0]);
+    let words =
+        [vec![word("PERFILE2"), 16], attr, record(80, 0, &[3, 4 | word(host) << 32]), records.concat()];
     words.concat().iter().flat_map(|word| word.to_le_bytes()).collect()
+}
+
+/// Pid 5 maps, execs, exits and is reused, always at the same address; a mapping and a sample come late; and a
+/// BPF program gives way to another.
+fn crowded_recording(host: &str) -> Vec<u8> {
+    const BPF: u64 = 0xffff_ffff_c000_0000;
+    let name = |text: &str| word(&format!("{text}{host}"));
+    let map = |time, path| side_band(1, 2, time, &[TASK, 0x1000, 0x1000, 0, name(path)]);
+    let exec = |time, comm| side_band(3, 1 << 13, time, &[TASK, name(comm)]);
+    let load =
+        |time, text, flags: u64| side_band(17, 0, time, &[BPF, 64 | 1 << 32 | flags << 48, name(text)]);
+    let (exit, fork) =
+        (side_band(4, 0, 19, &[TASK, TASK, 19]), side_band(7, 0, 20, &[5 | 1 << 32, 5 | 1 << 32, 20]));
+    let hit = |time| sample(time, 0x1100);
+    let records = [
+        [exec(10, "one"), map(11, "/a"), hit(12), map(13, "/b"), hit(14), exec(15, "two"), hit(16)].concat(),
+        [map(17, "/c"), hit(18), exit, fork, hit(21), map(22, "/d"), hit(23)].concat(),
+        [round(), round(), map(18, "/e"), hit(19), hit(24)].concat(),
+        [load(30, "bpf_p", 0), sample(31, BPF + 4), sample(32, BPF + 40), load(33, "bpf_p", 1)].concat(),
+        [load(34, "bpf_q", 0), sample(35, BPF + 8)].concat(),
+    ];
+    made_up(host, &records)
+}
+
+/// So many frames over so long a time make the reader start new tables, in which `/g` has the id that `/f` had.
+fn binaries_outlast_the_tables() {
+    let map = |start, path| side_band(1, 2, 1, &[TASK, start, 1 << 20, 0, word(path)]);
+    let mut records = vec![map(1 << 20, "/f"), map(2 << 20, "/g"), sample(2, 1 << 20)];
+    records.extend((1..24_000).flat_map(|step| [sample(step * 1_000_000, (2 << 20) + step), round()]));
+    let dir = Scratch::new();
+    dir.write("long", made_up("x", &records));
+    assert_eq!(export_and_compare(&dir, "long").len(), 24_000);
 }
 
 fn code_that_shares_addresses_stays_apart() {

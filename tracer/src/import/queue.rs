@@ -30,7 +30,6 @@ pub struct Queue {
 impl Queue {
     /// A record of time 0 describes how things stood before, and goes ahead of all that still wait.
     pub fn push(&mut self, time: Timestamp, header: Header, attr: u16, body: &[u8]) {
-        self.drop_taken();
         let time = if time.0 == 0 { self.released } else { time };
         let body_start = self.bodies.len() as u32;
         self.entries.push(Entry { time, header, attr, late: time < self.released, body_start });
@@ -59,7 +58,6 @@ impl Queue {
     }
 
     fn release(&mut self, count: impl FnOnce(&[Entry]) -> usize) {
-        self.drop_taken();
         // Stable, so that a mapping stays ahead of a sample of the same time.
         self.entries.sort_by_key(|entry| entry.time);
         self.ready = 0..count(&self.entries);
@@ -73,13 +71,13 @@ impl Queue {
         Some((entry, &self.bodies[entry.body_start as usize..][..entry.header.body_len.into()]))
     }
 
-    fn drop_taken(&mut self) {
+    /// Frees the released records, which must all have been taken, before more are pushed.
+    pub fn drop_taken(&mut self) {
         if self.ready.start == 0 {
             return;
         }
         self.entries.drain(..self.ready.start);
-        self.ready = 0..self.ready.len();
-        debug_assert!(self.ready.is_empty(), "reading resumes only when all released records are taken");
+        self.ready = 0..0;
         // Back in the order of arrival, each body moves towards the front and overwrites none that is needed.
         self.entries.sort_by_key(|entry| entry.body_start);
         let mut end = 0;

@@ -85,7 +85,9 @@ impl Reader {
 
     /// Reads one more round, or its like.
     fn advance(&mut self) {
-        let enough = if self.is_folder { 2 * self.queue.bytes() + FOLDER_STEP } else { usize::MAX };
+        self.queue.drop_taken();
+        // Sorting what is left over must stay a small part of the work.
+        let enough = 2 * self.queue.bytes() + FOLDER_STEP;
         let mut taken = 0_usize;
         while let Some(mut stream) = self.streams.pop() {
             let result = stream.records.next().and_then(|header| match header {
@@ -112,7 +114,7 @@ impl Reader {
             if self.is_folder && taken.is_multiple_of(64) {
                 self.streams.sort_by_key(|stream| std::cmp::Reverse(stream.reached));
                 let slowest = self.streams.last().map_or(self.latest, |stream| stream.reached);
-                if taken * Header::SIZE + self.queue.bytes() >= enough && slowest.0 != 0 {
+                if self.queue.bytes() >= enough && slowest.0 != 0 {
                     return self.queue.release_until(slowest - RING_DISORDER);
                 }
             }

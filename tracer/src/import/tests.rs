@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::open_stream;
+use super::{open_folder, open_stream};
 use crate::model::{Counter, Record, SourceStatus};
 
 const FORMAT: &str = "name: tick\nID: 7\nformat:\n\tfield:int common_pid;\toffset:4;\tsize:4;\tsigned:1;\n\n\
@@ -102,6 +102,41 @@ fn rounds_order_records_and_a_straggler_is_late() {
     let order: Vec<_> =
         read(pipe(&file)).unwrap().samples.iter().map(|sample| (sample.0, sample.3)).collect();
     assert_eq!(order, [(10, false), (20, false), (30, false), (25, true), (35, false), (40, false)]);
+}
+
+#[test]
+fn a_folder_is_merged_while_it_is_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name, bytes: Vec<u8>| std::fs::write(folder.path().join(name), bytes).unwrap();
+    write("data", pipe(&[attr(1, 0, BASIC, 0, &[1])]));
+    let ring = |first| {
+        (first..=200_000).step_by(2).flat_map(|ms| sample(1, ms * 1_000_000, &[])).collect::<Vec<_>>()
+    };
+    write("data.0", ring(1));
+    write("data.1", ring(2));
+    let mut source = open_folder(folder.path()).unwrap();
+    let mut given = 0;
+    while let Some(batch) = source.next_batch().unwrap() {
+        for sample in batch.samples() {
+            given += 1;
+            assert_eq!((sample.time.0, sample.late), (given * 1_000_000, false));
+        }
+        let read_ahead = source.status().bytes_read - given * sample(1, 1, &[]).len() as u64;
+        assert!(read_ahead < 1 << 20, "{read_ahead}");
+    }
+    assert_eq!(given, 200_000);
+}
+
+#[test]
+fn the_sampled_address_is_the_leaf_also_in_a_32_bit_kernel() {
+    let in_kernel = record(9, 1, &bytes(&[1, 0xc000_1000, TASK, 2, 0, 1, 0]));
+    let skidded = sample(1, 1, &[3, -512_i64 as u64, 0x1008, 0x2000]);
+    let mut file = pipe(&[attr(1, 0, BASIC | CALLCHAIN, 0, &[1]), skidded, in_kernel]);
+    // As the perf of Linux 3.2 spelt it.
+    file[..8].copy_from_slice(b"PERFFILE");
+    let read = read(file).unwrap();
+    assert_eq!((&read.samples[0].4[..], &read.samples[1].4[..]), (&[0x1000, 0x2000][..], &[0xc000_1000][..]));
+    assert!(read.status.notes[0].starts_with("Kernel functions are not named"));
 }
 
 #[test]
