@@ -77,6 +77,12 @@ impl Kernel {
         Self { table, recorded_text, modules, announced: RangeMap::default(), bpf: "[bpf]".into() }
     }
 
+    /// Our own kernel, as it was when it had been loaded at `text`.
+    pub fn as_recorded(text: Address) -> Self {
+        let (table, announced) = (Some(lazy_table(Vec::new())), RangeMap::default());
+        Self { table, recorded_text: Some(text), modules: Vec::new(), announced, bpf: "[bpf]".into() }
+    }
+
     pub fn announce(&mut self, start: Address, len: u32, name: &[u8], loaded: bool) {
         let code = start.0..start.0.saturating_add(len.into());
         self.announced.insert(code, loaded.then(|| (start.0, name.into())));

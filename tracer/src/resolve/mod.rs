@@ -4,6 +4,7 @@ mod binary;
 mod chain;
 mod files;
 mod host;
+mod inlines;
 mod kallsyms;
 mod kernel;
 mod namer;
@@ -11,6 +12,8 @@ mod perf_map;
 mod process;
 mod ranges;
 mod stacks;
+#[cfg(test)]
+mod tests;
 mod unwind;
 #[path = "../sys/vdso.rs"]
 mod vdso;
@@ -19,9 +22,10 @@ mod warnings;
 use std::time::Duration;
 
 pub use host::this_host;
+pub use inlines::with_inlines;
 
 use crate::model::{
-    Batch, Context, Event, Host, Observation, Observed, PayloadSpan, Pid, RawSample, Record, Sample, Source,
+    Batch, Context, Event, Host, Observation, Observed, PayloadSpan, Pid, RawSample, Record, Sample,
     StackId, Tables, Task, TaskChange, Timestamp,
 };
 use kernel::Kernel;
@@ -230,9 +234,4 @@ impl Resolver {
 fn table_bytes(tables: &Tables) -> usize {
     let others = tables.entries() - tables.stacks().len();
     32 * tables.stacks().len() + 160 * others
-}
-
-/// `--inline`: `source` with inlined frames, lines and missing names, from matching files at hand.
-pub fn with_inlines(source: Box<dyn Source>) -> Box<dyn Source> {
-    source
 }

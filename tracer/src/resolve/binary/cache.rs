@@ -8,10 +8,9 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use rustix::process::{Resource, getrlimit};
 
-use super::contents::{Contents, Handle};
+use super::contents::Handle;
 use super::{Binary, Elf, Request, same_build_id};
 use crate::model::{FileIdentity, Timestamp};
-use crate::resolve::vdso;
 
 /// Binaries that no process maps are kept for the next run of the same program, but only so many,
 const MAX_IDLE: usize = 128;
@@ -35,16 +34,9 @@ struct Entry {
     used: Timestamp,
 }
 
-fn handle(elf: Option<&Elf>) -> Option<&Handle> {
-    match &elf?.contents {
-        Contents::File(handle) => Some(handle),
-        Contents::Memory(_) => None,
-    }
-}
-
 impl Entry {
     fn handle(&self) -> Option<&Handle> {
-        handle(self.binary.elf.as_ref())
+        self.binary.elf.as_ref()?.contents.handle()
     }
 
     fn share(&mut self, request: &Request<'_>) -> Arc<Binary> {
@@ -112,7 +104,7 @@ impl Binaries {
         }
         for entry in self.versions(request).filter(|entry| entry.binary.build_id == elf.build_id) {
             // Once our descriptor is closed, only a build id can show that the inode was not used again.
-            if let Some((known, opened)) = entry.handle().zip(handle(Some(&elf)))
+            if let Some((known, opened)) = entry.handle().zip(elf.contents.handle())
                 && known.stamp == opened.stamp
                 && (known.is_open() || !elf.build_id.is_empty())
             {
@@ -139,7 +131,7 @@ impl Binaries {
 
     /// The vdso of the running kernel.
     pub fn vdso(&mut self) -> Arc<Binary> {
-        let read = || match vdso::image().and_then(|image| Elf::parse(Contents::Memory(image.into())).ok()) {
+        let read = || match Elf::vdso() {
             Some(elf) => Binary::new("[vdso]".into(), elf, vec!["/".into()]),
             None => Binary::opaque("[vdso]".into(), Vec::new()),
         };

@@ -30,6 +30,13 @@ impl Contents {
         }
     }
 
+    pub fn handle(&self) -> Option<&Handle> {
+        match self {
+            Self::Memory(_) => None,
+            Self::File(handle) => Some(handle),
+        }
+    }
+
     pub fn size(&self) -> u64 {
         match self {
             Self::Memory(bytes) => bytes.len() as u64,

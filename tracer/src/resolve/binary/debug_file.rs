@@ -54,6 +54,15 @@ fn by_debug_link(binary: &Elf, path: &Path, roots: &[PathBuf]) -> Option<Elf> {
         })
 }
 
+/// The file into which dwz has moved what several debug files share.
+pub fn supplement(debug: &Elf) -> Option<Elf> {
+    let link = debug.read_section(debug.section(".gnu_debugaltlink")?).ok()?;
+    let path = until_nul(&link);
+    let build_id = link.get(path.len() + 1..)?;
+    let named = open(Path::new(OsStr::from_bytes(path))).filter(|it| it.build_id == build_id);
+    named.or_else(|| by_build_id(build_id, Path::new("/")))
+}
+
 fn checksum_of(contents: &Contents) -> Option<u32> {
     const PIECE: u64 = 1 << 20;
     let size = Some(contents.size()).filter(|&size| size <= MAX_READ)?;

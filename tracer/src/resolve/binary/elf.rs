@@ -8,7 +8,8 @@ use object::read::elf::{CompressionHeader, Dyn, FileHeader, NoteIterator, Progra
 use object::{CompressedData, CompressionFormat, Endianness, Pod};
 
 use super::contents::{Contents, MAX_READ};
-use crate::model::{FileOffset, Name, until_nul};
+use crate::model::{FileOffset, Mapping, Name, until_nul};
+use crate::resolve::vdso;
 
 /// Headers are read for every binary that is mapped, so their limits are tight.
 const MAX_HEADER_BYTES: u64 = 4 << 20;
@@ -27,6 +28,8 @@ pub struct Elf {
     pub eh_frame_hdr: Option<Extent>,
     pub sections: Vec<Section>,
     segments: Vec<Extent>,
+    /// The addresses of the executable segments.
+    code: Vec<Range<u64>>,
 }
 
 /// A run of bytes, in the file and at the address that the linker gave it.
@@ -101,6 +104,9 @@ impl Elf {
             // A program runs without section headers, and so can we unwind it.
             sections: read_sections(&contents, header, endian).unwrap_or_default(),
             segments: of_kind(elf::PT_LOAD).map(extent).collect(),
+            code: (of_kind(elf::PT_LOAD).filter(|program| program.p_flags(endian) & elf::PF_X != 0))
+                .map(|program| Extent { size: program.p_memsz(endian).into(), ..extent(program) }.addresses())
+                .collect(),
             contents,
         };
         file.soname = (tag(elf::DT_STRTAB).zip(tag(elf::DT_SONAME)))
@@ -108,6 +114,22 @@ impl Elf {
             .map(|bytes| Name::until_nul(&bytes))
             .filter(|name| !name.is_empty());
         Ok(file)
+    }
+
+    /// The vdso of the running kernel.
+    pub fn vdso() -> Option<Self> {
+        Self::parse(Contents::Memory(vdso::image()?.into())).ok()
+    }
+
+    /// Lets a debug file stand in for its binary. It has lost the file offsets of the code, which `mapping`
+    /// gives back if it is a mapping of exactly that code.
+    pub fn standing_in(self, mapping: &Mapping) -> Option<Self> {
+        let [code] = self.code.as_slice() else { return None };
+        let address = [4 << 10, 16 << 10, 64 << 10].into_iter().find_map(|page| {
+            let start = code.start - code.start % page;
+            (code.end.checked_next_multiple_of(page)? - start == mapping.len).then_some(start)
+        })?;
+        Some(Self { segments: vec![Extent { offset: mapping.offset.0, address, size: mapping.len }], ..self })
     }
 
     /// The address that the linker gave to `offset`.

@@ -110,6 +110,13 @@ impl Binary {
         result.inspect_err(|error| self.note(error)).unwrap_or_default()
     }
 
+    /// Closes the file. Later reads open it again.
+    pub fn release_descriptor(&self) {
+        if let Some(handle) = self.elf.as_ref().and_then(|elf| elf.contents.handle()) {
+            handle.close();
+        }
+    }
+
     pub fn debug_file(&self) -> Option<Elf> {
         debug_file::find(self.elf.as_ref()?, self.file_path(), &self.roots)
     }

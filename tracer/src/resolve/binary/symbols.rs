@@ -61,7 +61,7 @@ impl SymbolTable {
             let (start, size): (u64, u64) =
                 (symbol.st_value(file.endian).into(), symbol.st_size(file.endian).into());
             let name = string_at(&strings, symbol.st_name(file.endian));
-            // `memcpy@@GLIBC_2.14` carries its version. mold writes `puts$plt`, which is named elsewhere.
+            // `memcpy@@GLIBC_2.14` carries its version.
             let name = &name[..memchr::memchr(b'@', name).unwrap_or(name.len())];
             let is_function = match symbol.st_type() {
                 elf::STT_FUNC | elf::STT_GNU_IFUNC => true,

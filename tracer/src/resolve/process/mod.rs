@@ -246,6 +246,11 @@ impl Processes {
         }
     }
 
+    #[cfg(test)]
+    pub fn count(&self) -> usize {
+        self.processes.len()
+    }
+
     /// The tables were replaced.
     pub fn forget_ids(&mut self) {
         for process in self.processes.values_mut() {

@@ -1,0 +1,176 @@
+//! `--inline`: adds inlined frames, source lines and missing names to a recording as it is read.
+
+mod lines;
+
+use std::collections::hash_map::Entry;
+
+use rustc_hash::FxHashMap;
+
+use super::binary::same_build_id;
+use super::kernel::Kernel;
+use super::this_host;
+use super::warnings::Warnings;
+use crate::model::{
+    Batch, Description, FileOffset, Frame, FrameId, Interner, Memo, ModuleId, ModuleKind, Name, Record, Source,
+    SourceStatus, Space, SpaceId, StackId, Symbol, Tables,
+};
+use lines::{Level, LocalModule};
+
+/// `--inline`: `source` with inlined frames, lines and missing names, from matching files at hand.
+pub fn with_inlines(source: Box<dyn Source>) -> Box<dyn Source> {
+    let ours = this_host().kernel_build_id;
+    let hosts = source.description().hosts.iter().filter(|host| same_build_id(&host.kernel_build_id, &ours));
+    let mut texts: Vec<_> = hosts.map(|host| host.kernel_text).collect();
+    texts.dedup();
+    // Frames do not say which host they are from, so all that ran our kernel must have had it at one place.
+    let kernel = if let [Some(text)] = texts[..] { Some((ours, Kernel::as_recorded(text))) } else { None };
+    Box::new(Inlined { source, expander: Expander { kernel, ..Expander::default() } })
+}
+
+struct Inlined {
+    source: Box<dyn Source>,
+    expander: Expander,
+}
+
+impl Source for Inlined {
+    fn description(&self) -> &Description {
+        self.source.description()
+    }
+
+    fn next_batch(&mut self) -> anyhow::Result<Option<&mut Batch>> {
+        Ok(self.source.next_batch()?.map(|batch| self.expander.expand(batch)))
+    }
+
+    fn status(&self) -> SourceStatus {
+        self.source.status()
+    }
+}
+
+/// Keeps tables in step with the source's. Modules, spaces and threads keep their ids.
+#[derive(Default)]
+struct Expander {
+    batch: Batch,
+    interner: Interner,
+    source_epoch: u64,
+    /// What each of the source's frames becomes, outermost first.
+    frames: Memo<FrameId, Vec<FrameId>>,
+    stacks: Memo<StackId, StackId>,
+    /// By path and build id.
+    modules: FxHashMap<(Name, Vec<u8>), Option<LocalModule>>,
+    /// With its build id.
+    kernel: Option<(Vec<u8>, Kernel)>,
+    warnings: Warnings,
+}
+
+impl Expander {
+    fn expand(&mut self, input: &mut Batch) -> &mut Batch {
+        self.copy_tables(&input.tables);
+        for record in &mut input.records {
+            if let Record::Sample(sample) = record {
+                sample.stack = self.stack(&input.tables, sample.stack);
+            }
+        }
+        self.batch.clear();
+        std::mem::swap(&mut self.batch.records, &mut input.records);
+        self.batch.payloads.extend_from_slice(&input.payloads);
+        (self.batch.until, self.batch.clock) = (input.until, input.clock);
+        &mut self.batch
+    }
+
+    fn copy_tables(&mut self, from: &Tables) {
+        if self.source_epoch != from.epoch() {
+            self.source_epoch = from.epoch();
+            (self.batch.tables, self.interner) = Default::default();
+        }
+        let to = &mut self.batch.tables;
+        for module in &from.modules()[to.modules().len()..] {
+            to.push_module(module.clone());
+        }
+        for (id, space) in (0..).map(SpaceId).zip(from.spaces()) {
+            if id.0 as usize == to.spaces().len() {
+                to.push_space(Space::default());
+            }
+            for &mapping in &space.mappings[to[id].mappings.len()..] {
+                to.push_mapping(id, mapping);
+            }
+        }
+        for thread in &from.threads()[to.threads().len()..] {
+            to.push_thread(thread.clone());
+        }
+    }
+
+    fn stack(&mut self, from: &Tables, mut stack: StackId) -> StackId {
+        let mut new = Vec::new();
+        let mut expanded = loop {
+            match *self.stacks.slot(from, stack) {
+                Some(known) => break known,
+                None if stack == StackId::EMPTY => break stack,
+                None => new.push(stack),
+            }
+            stack = from[stack].caller;
+        };
+        for &stack in new.iter().rev() {
+            let frame = from[stack].frame;
+            let frames = self.frames.slot(from, frame).take().unwrap_or_else(|| self.frame(from, &from[frame]));
+            for &frame in &frames {
+                expanded = self.interner.stack(&mut self.batch.tables, expanded, frame);
+            }
+            *self.frames.slot(from, frame) = Some(frames);
+            *self.stacks.slot(from, stack) = Some(expanded);
+        }
+        expanded
+    }
+
+    fn frame(&mut self, from: &Tables, frame: &Frame) -> Vec<FrameId> {
+        let mut symbol = frame.symbol.map(|symbol| from[symbol].clone());
+        let mut levels = Vec::new();
+        // A recording that was converted with --inline has been through this.
+        if let Some(module) = frame.module.filter(|_| !frame.inlined && frame.line.is_none()) {
+            let position = frame.position.wrapping_sub(frame.is_return.into());
+            levels = self.local(from, module).and_then(|it| it.levels(FileOffset(position))).unwrap_or_default();
+            if symbol.as_ref().is_none_or(|symbol| symbol.name.is_empty()) {
+                let function = self.function(from, module, position);
+                symbol = function.map(|(start, name)| Symbol::new(module, start, name)).or(symbol);
+            }
+        }
+        let outer = levels.pop().unwrap_or_default();
+        let (interner, tables) = (&mut self.interner, &mut self.batch.tables);
+        let mut intern = |symbol: Option<Symbol>, inlined, line| {
+            let symbol = symbol.map(|symbol| interner.symbol(tables, symbol));
+            interner.frame(tables, Frame { symbol, inlined, line, ..frame.clone() })
+        };
+        let mut frames = vec![intern(symbol, frame.inlined, outer.line.or_else(|| frame.line.clone()))];
+        for Level { name, line } in levels.into_iter().rev() {
+            // An inlined function starts nowhere, so that all its copies count as one function.
+            let symbol = frame.module.zip(name).map(|(module, name)| Symbol::new(module, 0, name));
+            frames.push(intern(symbol, true, line));
+        }
+        frames
+    }
+
+    fn local(&mut self, from: &Tables, id: ModuleId) -> Option<&LocalModule> {
+        let module = Some(&from[id]).filter(|module| module.kind == ModuleKind::File)?;
+        match self.modules.entry((module.path.clone(), module.build_id.clone())) {
+            Entry::Occupied(known) => known.into_mut().as_ref(),
+            Entry::Vacant(new) => {
+                let found = LocalModule::find(module, from.spaces().iter().find_map(|space| space.mapping(id)));
+                if found.is_none() && module.path.as_bytes().starts_with(b"/") {
+                    let cause = match module.build_id.is_empty() {
+                        true => "it has no build id",
+                        false => "no file here has its build id",
+                    };
+                    self.warnings.give(&format!("--inline adds nothing to {}: {cause}", module.path.lossy()));
+                }
+                new.insert(found).as_ref()
+            }
+        }
+    }
+
+    fn function(&mut self, from: &Tables, module: ModuleId, position: u64) -> Option<(u64, Name)> {
+        if from[module].kind == ModuleKind::Kernel {
+            let (_, kernel) = self.kernel.as_ref().filter(|(id, _)| same_build_id(id, &from[module].build_id))?;
+            return kernel.function(position, &mut self.warnings).map(|it| (it.start, it.name.into()));
+        }
+        self.local(from, module)?.binary.function(FileOffset(position)).map(|it| (it.start.0, it.name))
+    }
+}
