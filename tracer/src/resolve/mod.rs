@@ -25,8 +25,8 @@ pub use host::this_host;
 pub use inlines::with_inlines;
 
 use crate::model::{
-    Batch, Context, Event, Host, Observation, Observed, PayloadSpan, Pid, RawSample, Record, Sample,
-    StackId, Tables, Task, TaskChange, Timestamp,
+    Batch, Context, Event, Host, Observation, Observed, PayloadSpan, Pid, RawSample, Record, Sample, StackId,
+    Tables, Task, TaskChange, Timestamp,
 };
 use kernel::Kernel;
 use namer::Namer;

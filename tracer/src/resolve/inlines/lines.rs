@@ -56,7 +56,8 @@ impl LocalModule {
         let mut levels = Vec::new();
         while let Some(frame) = frames.next().ok().filter(|_| levels.len() < MAX_INLINE_DEPTH)? {
             let name = frame.function.and_then(|function| Some(Name::from(&*function.name.to_slice().ok()?)));
-            let line = frame.location.and_then(|at| Some(SourceLine { file: at.file?.into(), line: at.line? }));
+            let line =
+                frame.location.and_then(|at| Some(SourceLine { file: at.file?.into(), line: at.line? }));
             levels.push(Level { name, line: line.map(Box::new) });
         }
         Some(levels)
@@ -74,7 +75,8 @@ fn read_dwarf(elf: &Elf) -> Result<addr2line::Context<Bytes>> {
 fn read_section(elf: &Elf, id: SectionId) -> Result<Bytes> {
     use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
     // These are large, and say nothing of functions or lines.
-    let is_needed = !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes);
+    let is_needed =
+        !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes);
     let bytes = elf.section(id.name()).filter(|_| is_needed).map(|it| elf.read_section(it)).transpose()?;
     let endian = if elf.endian.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
     Ok(Bytes::new(Rc::from(bytes.unwrap_or_default()), endian))

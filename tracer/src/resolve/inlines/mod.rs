@@ -11,8 +11,8 @@ use super::kernel::Kernel;
 use super::this_host;
 use super::warnings::Warnings;
 use crate::model::{
-    Batch, Description, FileOffset, Frame, FrameId, Interner, Memo, ModuleId, ModuleKind, Name, Record, Source,
-    SourceStatus, Space, SpaceId, StackId, Symbol, Tables,
+    Batch, Description, FileOffset, Frame, FrameId, Interner, Memo, ModuleId, ModuleKind, Name, Record,
+    Source, SourceStatus, Space, SpaceId, StackId, Symbol, Tables,
 };
 use lines::{Level, LocalModule};
 
@@ -111,7 +111,8 @@ impl Expander {
         };
         for &stack in new.iter().rev() {
             let frame = from[stack].frame;
-            let frames = self.frames.slot(from, frame).take().unwrap_or_else(|| self.frame(from, &from[frame]));
+            let frames =
+                self.frames.slot(from, frame).take().unwrap_or_else(|| self.frame(from, &from[frame]));
             for &frame in &frames {
                 expanded = self.interner.stack(&mut self.batch.tables, expanded, frame);
             }
@@ -127,7 +128,8 @@ impl Expander {
         // A recording that was converted with --inline has been through this.
         if let Some(module) = frame.module.filter(|_| !frame.inlined && frame.line.is_none()) {
             let position = frame.position.wrapping_sub(frame.is_return.into());
-            levels = self.local(from, module).and_then(|it| it.levels(FileOffset(position))).unwrap_or_default();
+            levels =
+                self.local(from, module).and_then(|it| it.levels(FileOffset(position))).unwrap_or_default();
             if symbol.as_ref().is_none_or(|symbol| symbol.name.is_empty()) {
                 let function = self.function(from, module, position);
                 symbol = function.map(|(start, name)| Symbol::new(module, start, name)).or(symbol);
@@ -153,7 +155,8 @@ impl Expander {
         match self.modules.entry((module.path.clone(), module.build_id.clone())) {
             Entry::Occupied(known) => known.into_mut().as_ref(),
             Entry::Vacant(new) => {
-                let found = LocalModule::find(module, from.spaces().iter().find_map(|space| space.mapping(id)));
+                let found =
+                    LocalModule::find(module, from.spaces().iter().find_map(|space| space.mapping(id)));
                 if found.is_none() && module.path.as_bytes().starts_with(b"/") {
                     let cause = match module.build_id.is_empty() {
                         true => "it has no build id",
@@ -168,7 +171,8 @@ impl Expander {
 
     fn function(&mut self, from: &Tables, module: ModuleId, position: u64) -> Option<(u64, Name)> {
         if from[module].kind == ModuleKind::Kernel {
-            let (_, kernel) = self.kernel.as_ref().filter(|(id, _)| same_build_id(id, &from[module].build_id))?;
+            let (_, kernel) =
+                self.kernel.as_ref().filter(|(id, _)| same_build_id(id, &from[module].build_id))?;
             return kernel.function(position, &mut self.warnings).map(|it| (it.start, it.name.into()));
         }
         self.local(from, module)?.binary.function(FileOffset(position)).map(|it| (it.start.0, it.name))

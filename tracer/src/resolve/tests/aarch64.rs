@@ -54,7 +54,12 @@ fn unwind(pc: u64, fp: u64, link: u64, stack: &[u64]) -> String {
     push(&mut resolver, 0, 1, map(BASE, 0x2000, path.as_os_str().as_bytes(), BUILD_ID));
     push(&mut resolver, 0, 1, map(GENERATED, 0x1000, b"//anon", b""));
     let registers = [&[0; 29][..], &[fp, link, SP, pc]].concat();
-    let user = UserState { is_32_bit: false, register_mask: (1 << 33) - 1, registers: &registers, stack: &words(stack) };
+    let user = UserState {
+        is_32_bit: false,
+        register_mask: (1 << 33) - 1,
+        registers: &registers,
+        stack: &words(stack),
+    };
     push(&mut resolver, 0, 1, sample(pc, &[], Some(user)));
     stacks(&mut resolver).concat()
 }

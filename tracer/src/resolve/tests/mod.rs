@@ -5,9 +5,7 @@ mod malformed;
 mod processes;
 
 use super::*;
-use crate::model::{
-    Address, CallGraph, Cpu, EventId, FileIdentity, FileOffset, RawMapping, Tid, UserState,
-};
+use crate::model::{Address, CallGraph, Cpu, EventId, FileIdentity, FileOffset, RawMapping, Tid, UserState};
 
 const USER: u64 = perf_event_open_sys::bindings::PERF_CONTEXT_USER;
 
@@ -32,7 +30,17 @@ fn map<'a>(start: u64, len: u64, path: &'a [u8], build_id: &'a [u8]) -> Observed
 
 fn sample<'a>(ip: u64, chain: &'a [u64], user: Option<UserState<'a>>) -> Observed<'a> {
     let (event, ip, context) = (EventId(0), Address(ip), Context::User);
-    Observed::Sample(RawSample { event, period: 1, ip, context, chain, user, payload: &[], cut: None, decided: false })
+    Observed::Sample(RawSample {
+        event,
+        period: 1,
+        ip,
+        context,
+        chain,
+        user,
+        payload: &[],
+        cut: None,
+        decided: false,
+    })
 }
 
 /// Each sample's frames, leaf first, and its cut: `a < b (too-deep)`.

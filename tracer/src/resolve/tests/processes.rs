@@ -48,7 +48,8 @@ fn a_file_that_is_mapped_again_elsewhere_keeps_both_addresses() {
 fn state_is_bounded_over_fifty_thousand_processes() {
     let mut resolver = resolver(Origin::Imported, "x86_64");
     for pid in 2..50_002 {
-        let life = [fork(1), EXEC, map(0x1000, 0x1000, b"[a]", b"a"), Observed::Exit, sample(0x1010, &[], None)];
+        let life =
+            [fork(1), EXEC, map(0x1000, 0x1000, b"[a]", b"a"), Observed::Exit, sample(0x1010, &[], None)];
         life.into_iter().for_each(|what| push(&mut resolver, u64::from(pid) * 1_000_000, pid, what));
         if pid % 100 == 1 {
             assert_eq!(stacks(&mut resolver), ["[a]+0x10"; 100]);
