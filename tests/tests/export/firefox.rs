@@ -65,7 +65,7 @@ pub fn firefox_reads_back_as_the_same_samples(mode: Mode) {
     assert_eq!(rows(track(&tracks, COMM)), clock.collect::<Vec<_>>());
     let faults =
         of_event(&samples, "page-faults").map(|sample| (sample.time, marked_names(sample), sample.period));
-    assert_eq!(rows(track(&tracks, " [page-faults]")), faults.collect::<Vec<_>>());
+    assert_eq!(rows(track(&tracks, &format!("{COMM} [page-faults]"))), faults.collect::<Vec<_>>());
 
     export(&dir, "--inline --lines -o out.json.gz").ok();
     dir.shell("gzip -df out.json.gz").ok();

@@ -96,7 +96,7 @@ pub fn under_sudo_the_output_is_the_users() {
 pub fn the_input_is_never_replaced() {
     let dir = recorded(5);
     let before = dir.read("tracer.data");
-    dir.shell("ln -s tracer.data soft; ln tracer.data hard; mkdir split; cp tracer.data split/cpu0").ok();
+    dir.shell("ln -s tracer.data soft; ln tracer.data hard; mkdir -p split/a; cp hard split/cpu0; cp hard split/a/b").ok();
     for line in [
         "--to tracer -o ./tracer.data",
         "--to tracer -o soft",
@@ -105,6 +105,7 @@ pub fn the_input_is_never_replaced() {
         "- --to svg -o tracer.data < tracer.data",
         "--to svg -o - >> tracer.data",
         "split --to svg -o split/cpu0",
+        "split --to svg -o split/a/b",
         "split --to ctf -o split",
         "split/cpu0 --to ctf -o split",
     ] {

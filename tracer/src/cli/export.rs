@@ -37,17 +37,18 @@ pub struct Args {
     lines: bool,
 
     /// For tracer: 1 to 22, or 0 for no compression
-    #[arg(short = 'z', long, value_name = "N", value_parser = units::compression_level)]
-    compression_level: Option<Option<u8>>,
+    #[arg(short = 'z', long, value_name = "N")]
+    compression_level: Option<Option<PathBuf>>,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let format = args.format().map_err(UsageError)?;
+    let level = args.level().map_err(UsageError)?;
     check_apart(args.input.path(), &args.output)?;
     let mut source = Watched::new(args.input.open()?)?;
     let event = args.event.as_deref().map(|name| find_event(&source.description().events, name));
     let options = folded::Options { event: event.transpose().map_err(UsageError)?, lines: args.lines };
-    args.export(format, options, &mut source)
+    args.export(format, options, level, &mut source)
         .with_context(|| format!("cannot export to {}", args.output.display()))?;
     if source.lost() > 0 {
         log::warn!("the recorder lost {} samples; `tracer info` says where", source.lost());
@@ -72,13 +73,24 @@ impl Args {
         }
     }
 
+    /// The word after a bare `-z` is FILE, if it is no level and there is such a file.
+    fn level(&mut self) -> Result<u8, String> {
+        let Some(word) = self.compression_level.take().flatten() else {
+            return Ok(store::DEFAULT_LEVEL);
+        };
+        let text = word.to_string_lossy().into_owned();
+        units::compression_level(&text).or_else(|cure| {
+            let is_file = (text == "-" || word.exists()) && self.input.set_file_if_absent(word);
+            is_file.then_some(store::DEFAULT_LEVEL).ok_or(format!("-z {text}: {cure}"))
+        })
+    }
+
     fn export(
         &self,
         format: Format,
-        options: folded::Options,
+        options: folded::Options, level: u8,
         source: &mut dyn Source,
     ) -> anyhow::Result<()> {
-        let level = self.compression_level.flatten().unwrap_or(store::DEFAULT_LEVEL);
         let gzip = self.output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
         match format {
             Format::Html => self.stream(format, gzip, |out| html::write(source, out)),

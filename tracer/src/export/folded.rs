@@ -93,6 +93,9 @@ impl Folded {
             options.event.or_else(|| choose(&description.events, weights.keys().map(|key| key.event)));
         weights.retain(|key, _| Some(key.event) == chosen);
         let event = chosen.map(|event| description.events[event.index()].clone());
+        if weights.is_empty() {
+ log::warn!("there are no samples to export");
+}
         Ok(Self { event, ledger, roots, tree, weights })
     }
 

@@ -130,10 +130,9 @@ impl<'a> Builder<'a> {
         if !fills_call_tree(event) {
             return;
         }
-        let track = match self.main {
-            Some(main) if main == id => thread,
-            _ => self.tracks.of_event(&mut self.profile, &tables[sample.thread], thread, id, &event.name),
-        };
+        let beside = Some(id).filter(|&id| self.main != Some(id));
+        let beside = beside.and_then(|id| self.tracks.of_event(&mut self.profile, &tables[sample.thread], id));
+        let track = beside.unwrap_or(thread);
         let stack = self.stacks.of(&mut self.profile, track, tables, sample);
         let mut weight = sample.period;
         if event.kind.counts_nanoseconds() {

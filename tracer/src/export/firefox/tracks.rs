@@ -10,14 +10,15 @@ struct Track {
     process: ProcessHandle,
     comm: Name,
     start: Timestamp,
+    of_events: FxHashMap<EventId, ThreadHandle>,
 }
 
 pub struct Tracks {
     /// Empty unless there are several.
     hosts: Vec<Name>,
+    event_suffixes: Vec<String>,
     processes: FxHashMap<(HostId, Pid), ProcessHandle>,
     threads: FxHashMap<(HostId, Pid, Tid), Track>,
-    of_events: FxHashMap<(ThreadHandle, EventId), ThreadHandle>,
     of_recording: Option<ThreadHandle>,
     /// When threads that have no track yet were created.
     forks: FxHashMap<(HostId, Pid, Tid), Timestamp>,
@@ -44,9 +45,9 @@ impl Tracks {
         let hosts = description.hosts.iter().filter(|_| description.hosts.len() > 1);
         Self {
             hosts: hosts.map(|host| host.name.clone()).collect(),
+            event_suffixes: description.events.iter().map(|event| format!(" [{}]", event.name)).collect(),
             processes: FxHashMap::default(),
             threads: FxHashMap::default(),
-            of_events: FxHashMap::default(),
             of_recording: None,
             forks: FxHashMap::default(),
         }
@@ -79,31 +80,27 @@ impl Tracks {
                 )
             });
             let handle = profile.add_thread(process, thread.tid.0, start, leads(thread));
-            Track { handle, process, comm: Name::default(), start }
+            Track { handle, process, comm: Name::default(), start, of_events: FxHashMap::default() }
         });
         track.comm = thread.comm.clone();
         profile.set_thread_name(track.handle, &name(thread));
+        for (event, &handle) in &track.of_events {
+            profile.set_thread_name(handle, &(name(thread) + &self.event_suffixes[event.index()]));
+        }
         if leads(thread) {
             profile.set_process_name(track.process, &process_name);
         }
         track.handle
     }
 
-    /// A track beside the thread's `own`, since a call tree must not add unlike events together.
-    pub fn of_event(
-        &mut self,
-        profile: &mut Profile,
-        thread: &Thread,
-        own: ThreadHandle,
-        event: EventId,
-        event_name: &str,
-    ) -> ThreadHandle {
-        *self.of_events.entry((own, event)).or_insert_with(|| {
-            let Track { process, start, .. } = self.threads[&key(thread)];
-            let handle = profile.add_thread(process, thread.tid.0, start, false);
-            profile.set_thread_name(handle, &format!("{} [{event_name}]", name(thread)));
+    /// A track beside the thread's own, since a call tree must not add unlike events together.
+    pub fn of_event(&mut self, profile: &mut Profile, thread: &Thread, event: EventId) -> Option<ThreadHandle> {
+        let track = self.threads.get_mut(&key(thread))?;
+        Some(*track.of_events.entry(event).or_insert_with(|| {
+            let handle = profile.add_thread(track.process, thread.tid.0, track.start, false);
+            profile.set_thread_name(handle, &(name(thread) + &self.event_suffixes[event.index()]));
             handle
-        })
+        }))
     }
 
     /// The track for marks, losses and notes.

@@ -18,8 +18,13 @@ pub use folder::OutputFolder;
 /// Fails if writing `output` would touch `input`. Either may be a file, a folder, a link, or `-`.
 pub fn check_apart(input: &Path, output: &Path) -> anyhow::Result<()> {
     let read = identities(input, io::stdin());
+    let mut touched = identities(output, io::stdout());
+    // An existing file may be anywhere below an input folder.
+    if let Some(file) = fs::canonicalize(output).ok().filter(|file| file.is_file()) {
+        touched.extend(file.ancestors().flat_map(fs::metadata).map(|folder| identity(&folder)));
+    }
     ensure!(
-        !identities(output, io::stdout()).iter().any(|written| read.contains(written)),
+        !touched.iter().any(|written| read.contains(written)),
         "cannot write {}: that would overwrite the recording that is being read; choose another name",
         output.display()
     );
