@@ -88,7 +88,8 @@ impl Args {
     fn export(
         &self,
         format: Format,
-        options: folded::Options, level: u8,
+        options: folded::Options,
+        level: u8,
         source: &mut dyn Source,
     ) -> anyhow::Result<()> {
         let gzip = self.output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));

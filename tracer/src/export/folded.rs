@@ -94,8 +94,8 @@ impl Folded {
         weights.retain(|key, _| Some(key.event) == chosen);
         let event = chosen.map(|event| description.events[event.index()].clone());
         if weights.is_empty() {
- log::warn!("there are no samples to export");
-}
+            log::warn!("there are no samples to export");
+        }
         Ok(Self { event, ledger, roots, tree, weights })
     }
 

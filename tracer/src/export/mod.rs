@@ -1,6 +1,5 @@
 //! A recording in other tools' formats. Each format reads a [`crate::model::Source`] to its end.
 
-mod args;
 pub mod ctf;
 mod events;
 pub mod firefox;

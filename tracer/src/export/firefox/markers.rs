@@ -5,7 +5,8 @@ use fxprof_processed_profile::{
     RuntimeSchemaMarkerField, RuntimeSchemaMarkerSchema, StringHandle,
 };
 
-use crate::model::{Event, Sample, Value};
+use crate::model::{Event, Sample};
+use crate::view::script::TextArg;
 
 pub struct Markers {
     note: MarkerTypeHandle,
@@ -41,8 +42,9 @@ impl Markers {
     }
 
     pub fn hit(&self, profile: &mut Profile, sample: &Sample, event: &Event, payload: &[u8]) -> TextMarker {
-        let texts = event.fields.iter().map(|field| field.value(payload).map(text).unwrap_or_default());
-        let values = texts.map(|text| profile.intern_string(&text)).collect();
+        let texts =
+            event.fields.iter().map(|field| field.value(payload).map(|value| TextArg(value).to_string()));
+        let values = texts.map(|text| profile.intern_string(&text.unwrap_or_default())).collect();
         TextMarker {
             kind: self.of_events[sample.event.index()],
             name: profile.intern_string(&event.name),
@@ -75,16 +77,6 @@ fn schema<'a>(
         table_label: (!summary.is_empty()).then(|| summary.join(" ")),
         fields,
         graphs: Vec::new(),
-    }
-}
-
-fn text(value: Value) -> String {
-    match value {
-        Value::Signed(number) => number.to_string(),
-        Value::Unsigned(number) => number.to_string(),
-        Value::Pointer(address) => format!("{address:#x}"),
-        Value::Text(bytes) => String::from_utf8_lossy(bytes).into_owned(),
-        Value::Array(array) => format!("[{}]", array.iter().map(text).collect::<Vec<_>>().join(",")),
     }
 }
 

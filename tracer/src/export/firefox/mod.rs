@@ -131,7 +131,8 @@ impl<'a> Builder<'a> {
             return;
         }
         let beside = Some(id).filter(|&id| self.main != Some(id));
-        let beside = beside.and_then(|id| self.tracks.of_event(&mut self.profile, &tables[sample.thread], id));
+        let beside =
+            beside.and_then(|id| self.tracks.of_event(&mut self.profile, &tables[sample.thread], id));
         let track = beside.unwrap_or(thread);
         let stack = self.stacks.of(&mut self.profile, track, tables, sample);
         let mut weight = sample.period;

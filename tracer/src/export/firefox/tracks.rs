@@ -94,7 +94,12 @@ impl Tracks {
     }
 
     /// A track beside the thread's own, since a call tree must not add unlike events together.
-    pub fn of_event(&mut self, profile: &mut Profile, thread: &Thread, event: EventId) -> Option<ThreadHandle> {
+    pub fn of_event(
+        &mut self,
+        profile: &mut Profile,
+        thread: &Thread,
+        event: EventId,
+    ) -> Option<ThreadHandle> {
         let track = self.threads.get_mut(&key(thread))?;
         Some(*track.of_events.entry(event).or_insert_with(|| {
             let handle = profile.add_thread(track.process, thread.tid.0, track.start, false);

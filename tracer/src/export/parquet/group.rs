@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use parquet::data_type::ByteArray;
+use serde::Serializer;
 
-use crate::export::args::Args;
 use crate::model::{
-    Batch, Description, FrameId, Memo, ModuleKind, Name, Sample, StackId, Tables, Thread, ThreadId,
+    Batch, Description, Field, FrameId, Memo, ModuleKind, Name, Sample, StackId, Tables, Thread, ThreadId,
 };
+use crate::view::script::JsonArg;
 
 /// Any one of these ends a group, which bounds memory.
 const MAX_ROWS: usize = 128 << 10;
@@ -84,9 +85,7 @@ impl Group {
             start..self.stacks.len()
         });
         let fields = &description.events[sample.event.index()].fields;
-        let args = (!fields.is_empty())
-            .then(|| serde_json::to_vec(&Args { fields, payload: batch.payload(sample) }));
-        let args = args.transpose()?.map(ByteArray::from);
+        let args = (!fields.is_empty()).then(|| args(fields, batch.payload(sample))).transpose()?;
         // The latest reading follows steps of the wall clock during a long recording.
         let clock = [batch.clock, description.start].into_iter().find(|clock| clock.unix_ns > YEAR_2000_NS);
         let unix_ns = clock.map(|clock| clock.unix_ns_at(sample.time));
@@ -142,4 +141,11 @@ impl FrameRow {
 /// Readers refuse a string that is not UTF-8. An unknown name is null.
 fn text(name: &Name) -> Option<ByteArray> {
     (!name.is_empty()).then(|| (&*name.lossy()).into())
+}
+
+fn args(fields: &[Field], payload: &[u8]) -> serde_json::Result<ByteArray> {
+    let mut json = Vec::new();
+    let members = fields.iter().map(|field| (&field.name, field.value(payload).map(JsonArg)));
+    serde_json::Serializer::new(&mut json).collect_map(members)?;
+    Ok(json.into())
 }
