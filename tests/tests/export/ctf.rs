@@ -70,7 +70,7 @@ pub fn ctf_has_fields_named_like_keywords() {
     let events = format!("{EPOLL_CTL},raw_syscalls:sys_enter,task:task_rename");
     record_awkward(&dir, Mode::Raw, &["-e", &events, "--switch-events"]);
     export(&dir, "-o out.ctf").ok();
-    let output = babeltrace(&dir, "out.ctf").stdout_has("op = 7, fd = 9, event = 0x1230 }");
+    let output = babeltrace(&dir, "out.ctf").stdout_has("op = 7, fd = 9, event = 0x1230, stack_length = ");
     let output = output.stdout_has("[1] = 7, [2] = 9, [3] = 4656").stdout_has("state = ( \"out\"");
     let text = output.text();
     assert_eq!(text.matches(&format!(" {EPOLL_CTL}: ")).count(), 10);

@@ -22,7 +22,6 @@ impl Encoder {
         thread(out, &batch.tables[sample.thread]);
         out.extend(sample.period.to_le_bytes());
         out.extend([sample.context as u8, sample.cut.map_or(0, |cut| cut as u8)]);
-        out.extend_from_slice(self.stack(&batch.tables, sample));
         for field in fields {
             match (field.value(batch.payload(sample)), field.kind) {
                 (Some(found), _) => value(out, found),
@@ -31,6 +30,7 @@ impl Encoder {
                 (None, FieldKind::Integer { .. } | FieldKind::Pointer) => value(out, Value::Unsigned(0)),
             }
         }
+        out.extend_from_slice(self.stack(&batch.tables, sample));
     }
 
     fn stack(&mut self, tables: &Tables, sample: &Sample) -> &[u8] {
@@ -94,4 +94,14 @@ pub fn text(out: &mut Vec<u8>, bytes: &[u8]) {
         out.extend_from_slice(text.as_bytes());
     }
     out.push(0);
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_name_is_one_string_whatever_its_bytes() {
+        let mut out = Vec::new();
+        super::text(&mut out, b"a\0b\xff");
+        assert_eq!(out, "a\u{fffd}b\u{fffd}\0".as_bytes());
+    }
 }

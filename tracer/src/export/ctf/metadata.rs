@@ -72,9 +72,9 @@ struct sample {{
     uint64_t period;
     enum : uint8_t {{ {contexts} }} mode;
     enum : uint8_t {{ {cuts} }} cut;
-    uint32_t depth;
-    struct {{ address_t ip; string symbol; string dso; uint8_t inlined; string file; uint32_t line; }} stack[depth];
 }};
+
+struct frame {{ address_t ip; string symbol; string dso; uint8_t inlined; string file; uint32_t line; }};
 
 event {{
     name = "tracer:mark"; id = {MARK_ID}; stream_id = 0;
@@ -120,12 +120,10 @@ fn quoted(text: &str) -> String {
     format!("\"{}\"", printable(text).replace('\\', "\\\\").replace('"', "\\\""))
 }
 
+/// The stack is in the payload because babeltrace 2.0 aborts on a sequence in an event's context.
 fn fields(fields: &[Field]) -> String {
-    if fields.is_empty() {
-        return String::new();
-    }
     // The fields choose before the lengths of arrays do, so that they keep their names.
-    let mut taken = FxHashSet::default();
+    let mut taken = FxHashSet::from_iter(["_stack", "_stack_length"].map(String::from));
     let names: Vec<_> = fields.iter().map(|field| identifier(&field.name, &mut taken)).collect();
     let integer = |signed| if signed { "int64_t" } else { "uint64_t" };
     let declarations = fields.iter().zip(names).map(|(field, name)| match field.kind {
@@ -137,7 +135,8 @@ fn fields(fields: &[Field]) -> String {
             format!("uint32_t {length}; {} {name}[{length}];", integer(signed))
         }
     });
-    format!("    fields := struct {{ {} }};\n", declarations.collect::<Vec<_>>().join(" "))
+    let declarations = declarations.collect::<Vec<_>>().join(" ");
+    format!("    fields := struct {{ {declarations} uint32_t stack_length; struct frame stack[stack_length]; }};\n")
 }
 
 /// Readers drop one leading underscore, which is how a field can be called `event` or `align`.
@@ -149,4 +148,16 @@ fn identifier(name: &str, taken: &mut FxHashSet<String>) -> String {
         identifier.push('_');
     }
     identifier
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_field_gets_an_identifier_of_its_own() {
+        let mut taken = FxHashSet::default();
+        let found = ["event", "a.b", "a-b", "Bool", "", "1é"].map(|name| identifier(name, &mut taken));
+        assert_eq!(found, ["_event", "_a_b", "_a_b_", "_Bool_", "__", "_1_"]);
+    }
 }
