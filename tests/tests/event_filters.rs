@@ -16,6 +16,8 @@ const NEEDS_ROOT: &str = "tracepoints need root";
 const EVENTS: &str = "syscalls:*_pwrite64,task:task_rename,sched:sched_process_exec";
 
 type Predicate = Box<dyn Fn(&Sample) -> bool>;
+type Relation = fn(&i64, &i64) -> bool;
+type Property = fn(&Sample) -> bool;
 
 /// A filter's text, and the same thing in Rust.
 struct Filter(String, Predicate);
@@ -37,7 +39,7 @@ impl Random {
             ("ret", [-9, 0, 4096]),
         ]);
         let value: i64 = self.pick(&values);
-        let signs: [(_, fn(&i64, &i64) -> bool); 6] = [
+        let signs: [(_, Relation); 6] = [
             ("==", i64::eq),
             ("!=", i64::ne),
             ("<", i64::lt),
@@ -52,7 +54,7 @@ impl Random {
     }
 
     fn name(&mut self) -> Filter {
-        let choices: [(_, fn(&Sample) -> bool); 9] = [
+        let choices: [(_, Property); 9] = [
             ("comm == oak", |it| it.is_from("oak")),
             ("comm ~ 'oak*'", |it| it.is_from("oak") || it.is_from("oak-sapling")),
             ("comm != birch", |it| !it.is_from("birch")),

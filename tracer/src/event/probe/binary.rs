@@ -52,7 +52,9 @@ impl Binary {
 
     fn read(path: &Path) -> anyhow::Result<Self> {
         let data = open(path)?;
-        let elf = object::File::parse(&data).ok().context("it is not an ELF program or library")?;
+        let elf = object::File::parse(&data)
+            .ok()
+            .context("it is not an ELF program or library; for a script, probe the program that it runs")?;
         let segments = elf.segments().map(|segment| {
             let (offset, len) = segment.file_range();
             (segment.address()..segment.address().saturating_add(len), offset)

@@ -75,12 +75,19 @@ pub fn decode(binary: &Binary, extent: Range<u64>) -> anyhow::Result<Vec<Instruc
     };
     for target in instructions.iter().filter_map(Instruction::target).filter(|target| extent.contains(target))
     {
-        ensure!(
-            at(&instructions, target).is_some(),
-            "it jumps into the middle of an instruction, at {target:#x}"
-        );
+        // glibc jumps over a `lock` prefix while a program has one thread.
+        let skips_lock = code[..(target - extent.start) as usize].ends_with(&[0xf0]);
+        let lands =
+            at(&instructions, target).is_some() || (skips_lock && at(&instructions, target - 1).is_some());
+        ensure!(lands, "it jumps into the middle of an instruction, at {target:#x}");
     }
     Ok(instructions)
+}
+
+/// Whether the kernel takes a probe at `address`, as far as its first bytes tell.
+pub fn looks_probeable(binary: &Binary, address: u64) -> bool {
+    binary.architecture != Architecture::X86_64
+        || binary.bytes(address..address.saturating_add(8)).is_none_or(x86::can_probe)
 }
 
 pub fn at(instructions: &[Instruction], address: u64) -> Option<&Instruction> {

@@ -52,12 +52,13 @@ fn checked(binary: &Binary, address: u64) -> anyhow::Result<u64> {
 /// The first instruction that can be probed, if every call runs it once, with the stack as it was given.
 pub fn entry(binary: &Binary, function: &Function) -> anyhow::Result<u64> {
     let start = function.extent.start;
+    let extent = binary.extent_around(start);
+    let code =
+        extent.and_then(|extent| instruction::decode(binary, start..extent.end).ok()).unwrap_or_default();
     // A symbol does start an instruction, even in code that we cannot follow.
-    let Some(Ok(code)) =
-        binary.extent_around(start).map(|extent| instruction::decode(binary, start..extent.end))
-    else {
+    if code.is_empty() && instruction::looks_probeable(binary, start) {
         return Ok(start);
-    };
+    }
     let name = demangle(&function.name);
     let is_target = |address| code.iter().any(|instruction| instruction.target() == Some(address));
     if is_target(start) {

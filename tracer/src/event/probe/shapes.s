@@ -104,7 +104,9 @@ function atomic
     lock incl (%rdi)
     vzeroupper
 atomic.entry:
-    mov (%rdi), %eax
+    kmovd %k0, %eax
+    kmovq 0xc3(%rsp), %k1
+    kshiftrd $0xc3, %k1, %k2
 atomic.exit1:
     ret
 end atomic

@@ -142,18 +142,17 @@ fn instructions_start_where_objdump_says() {
     }
     let mut refused = Vec::new();
     for function in libc.functions.iter().filter(|function| !function.extent.is_empty()) {
-        match instruction::decode(&libc, function.extent.clone()) {
-            Ok(code) => {
-                let ours = code.iter().map(|it| (it.address, it.flow == Flow::Return));
-                let theirs = starts
-                    .range(function.extent.clone())
-                    .map(|address| (*address, returns.contains(address)));
-                assert!(ours.eq(theirs), "{}", function.name);
-            }
-            Err(error) => refused.push(format!("{}: {error}", function.name)),
-        }
+        let Ok(code) = instruction::decode(&libc, function.extent.clone()) else {
+            refused.push(&function.name);
+            continue;
+        };
+        let ours = code.iter().map(|it| (it.address, it.flow == Flow::Return));
+        let theirs =
+            starts.range(function.extent.clone()).map(|address| (*address, returns.contains(address)));
+        assert!(ours.eq(theirs), "{}", function.name);
     }
-    assert!(refused.len() * 100 < libc.functions.len(), "{refused:?}");
+    // A newer library may use instructions that are newer than the decoder.
+    assert!(refused.len() * 1000 < libc.functions.len(), "{refused:?}");
 }
 
 #[test]

@@ -11,17 +11,15 @@ const LONGEST: usize = 15;
 const SWITCH_LENGTH: usize = 6;
 
 pub fn decode(code: &[u8], start: u64) -> anyhow::Result<Vec<Instruction>> {
-    let decoder = InstDecoder::default();
     let (mut instructions, mut earlier) = (Vec::new(), Vec::new());
     let mut rest = code;
     while !rest.is_empty() {
         let address = start + (code.len() - rest.len()) as u64;
-        // No instruction is the start of another, so the shortest run of bytes that decodes is the one.
-        let (bytes, decoded) = (1..=LONGEST)
-            .filter_map(|len| rest.get(..len))
-            .find_map(|bytes| Some((bytes, decoder.decode_slice(bytes).ok()?)))
+        let (len, decoded) = first(rest)
+            .or_else(|| mask_instruction(rest))
             .with_context(|| format!("the instruction at {address:#x} cannot be decoded"))?;
-        rest = &rest[bytes.len()..];
+        let bytes;
+        (bytes, rest) = rest.split_at_checked(len).context("its last instruction is cut short")?;
         let flow = flow(&decoded, address + bytes.len() as u64, &earlier);
         let moves_stack =
             matches!(decoded.opcode(), Opcode::PUSH | Opcode::POP | Opcode::ENTER | Opcode::LEAVE)
@@ -35,6 +33,31 @@ pub fn decode(code: &[u8], start: u64) -> anyhow::Result<Vec<Instruction>> {
         earlier.push(decoded);
     }
     Ok(instructions)
+}
+
+/// The first instruction, with its length. None is the start of another, so it is the shortest that decodes.
+fn first(code: &[u8]) -> Option<(usize, Decoded)> {
+    let decoder = InstDecoder::default();
+    (1..=LONGEST).find_map(|len| Some((len, decoder.decode_slice(code.get(..len)?).ok()?)))
+}
+
+/// The decoder lacks some instructions on AVX-512's mask registers. Their operands are encoded as a `mov`'s
+/// are, which gives their length, and nothing else about them matters here.
+fn mask_instruction(code: &[u8]) -> Option<(usize, Decoded)> {
+    const MOV: u8 = 0x8b;
+    let (map, prefix_len) = match *code {
+        [0xc5, ..] => (1, 2),
+        [0xc4, map, ..] => (map & 0x1f, 3),
+        _ => return None,
+    };
+    let immediate_len = match (map, *code.get(prefix_len)?) {
+        (1, 0x41..=0x4b | 0x90..=0x93 | 0x98 | 0x99) => 0,
+        (3, 0x30..=0x33) => 1,
+        _ => return None,
+    };
+    let operands = &code[prefix_len + 1..code.len().min(LONGEST)];
+    let (len, _) = first(&[&[MOV], operands].concat())?;
+    Some((prefix_len + len + immediate_len, Decoded::invalid()))
 }
 
 fn register(decoded: &Decoded, operand: u8) -> Option<RegSpec> {
@@ -80,7 +103,7 @@ fn through(jump: &Decoded, earlier: &[Decoded]) -> Through {
 
 /// The rules of arch/x86/kernel/uprobes.c. The kernel applies them only once the file is mapped, and then says
 /// nothing: a probe that breaks them just never fires.
-fn can_probe(bytes: &[u8]) -> bool {
+pub fn can_probe(bytes: &[u8]) -> bool {
     let is_prefix = |byte: &&u8| matches!(byte, 0x40..=0x4f | 0x64..=0x67 | 0xf2 | 0xf3);
     let (opcode, is_vector) = match bytes[bytes.iter().take_while(is_prefix).count()..] {
         [0xc5, _, opcode, ..] | [0xc4, _, _, opcode, ..] | [0x62, _, _, _, opcode, ..] => (opcode, true),
