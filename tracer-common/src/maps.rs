@@ -1,1 +1,191 @@
 //! The layouts of the BPF maps, and the tag that a program puts on each sample.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Fixed when the programs are loaded, so the verifier removes the code that a recording does not need.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Settings {
+    /// For [`target::CGROUP`].
+    pub cgroup_id: u64,
+    /// The recorder's pid namespace; both 0 when it is the initial one.
+    pub pid_namespace_device: u64,
+    pub pid_namespace_inode: u64,
+    pub event_count: u32,
+    /// One of [`target`].
+    pub target: u32,
+    /// For [`target::COMMAND`]: the held child, which joins the target at its exec.
+    pub command_pid: u32,
+    /// The longest run of any filter table; 0 without a filter.
+    pub filter_steps: u32,
+    /// The longest text that a filter matches, at most [`MAX_TEXT`].
+    pub text_steps: u32,
+    /// The event that waits are samples of, or [`NO_EVENT`].
+    pub wait_event: u32,
+    pub is_aarch64: u32,
+    /// Whether the kernel has the type information that `bpf_task_pt_regs` needs.
+    pub can_measure_stacks: u32,
+}
+
+pub const NO_EVENT: u32 = u32::MAX;
+
+/// The longest string that is matched in the kernel.
+pub const MAX_TEXT: usize = 128;
+
+/// The kernel's `PERF_MAX_TRACE_SIZE`.
+pub const MAX_PAYLOAD: usize = 8192;
+
+/// The values of [`Settings::target`].
+pub mod target {
+    pub const MACHINE: u32 = 0;
+    pub const COMMAND: u32 = 1;
+    /// The processes in the `ROOTS` map, and those that they fork.
+    pub const PROCESSES: u32 = 2;
+    /// The threads in the `ROOTS` map.
+    pub const THREADS: u32 = 3;
+    pub const CGROUP: u32 = 4;
+}
+
+/// The kinds of output event. Each kind has a perf event array, with an event for each CPU if it is in use.
+/// The kernel fills in what the output event's `sample_type` asks for.
+pub mod output {
+    pub const PLAIN: u8 = 0;
+    pub const CHAIN: u8 = 1;
+    /// The first of the kinds that copy a stack: one for each of [`STACK_SIZES`], and one for the full size.
+    /// A copy takes its whole size in the ring however little is used, so a program picks the least that fits.
+    pub const STACK: u8 = 2;
+    pub const STACK_SIZES: [u32; 3] = [8 << 10, 16 << 10, 32 << 10];
+    /// The name of each kind's array.
+    pub const MAPS: [&str; 6] = ["OUT_PLAIN", "OUT_CHAIN", "OUT_8K", "OUT_16K", "OUT_32K", "OUT_FULL"];
+}
+
+/// One CPU's switches, which userspace sets through a shared mapping. It fills a cache line.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct CpuState {
+    /// When recording last started or resumed here; 0 while it is not recording.
+    pub recording_since: u64,
+    /// Which of the two sets of filter tables is in force.
+    pub filter_bank: u64,
+    /// Non-zero when the filter names `idle`.
+    pub keeps_idle: u64,
+    /// The last task found to be in the target, which spares most samples a hash lookup.
+    pub last_member: u64,
+    pub padding: [u64; 4],
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct EventConfig {
+    /// For a counter, the fixed period, or 0 to ask the kernel. For a tracepoint or probe, hits per sample.
+    /// For a wait or a call, the least length.
+    pub period: u64,
+    /// Where the event's filter has its patterns, for each bank.
+    pub pattern_base: [u32; 2],
+    /// The size of a tracepoint's fixed fields.
+    pub fixed_size: u16,
+    /// The offsets of its last dynamic fields' location words; 0 for none, with [`RELATIVE`] for `__rel_loc`.
+    pub dynamic_fields: [u16; 4],
+    /// [`output::PLAIN`], [`output::CHAIN`] or [`output::STACK`].
+    pub output: u8,
+    /// A tracepoint's or probe's `filter::context`.
+    pub context: u8,
+    /// Non-zero for clocks and cycles, whose samples of the idle task are dropped.
+    pub drops_idle: u8,
+    pub padding: [u8; 3],
+}
+
+pub const RELATIVE: u16 = 0x8000;
+
+/// What became of the samples that were not sent, for one event on one CPU, at `cpu * event_count + event`.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Tally {
+    pub filtered: u64,
+    pub lost: u64,
+    pub idle: u64,
+    pub short_waits: u64,
+    pub short_wait_ns: u64,
+    /// Threads that did not fit in a map. Counted under the first event.
+    pub missed_threads: u64,
+    /// Calls whose place on the stack was taken by a later call before they returned.
+    pub abandoned_calls: u64,
+    /// Occurrences in the target, for sampling every nth.
+    pub hits: u64,
+}
+
+/// The start of every sample's raw data. In a tracepoint's payload it stands in for the common fields,
+/// which a program cannot read.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Tag {
+    pub event: u32,
+    /// Non-zero when the filter must run again in userspace.
+    pub undecided: u32,
+}
+
+/// The raw data of a counter's sample or of a call; that of a wait has [`WaitFields`] after it.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Weighted {
+    pub tag: Tag,
+    pub period: u64,
+}
+
+/// The payload of an `off-cpu` sample, in both modes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct WaitFields {
+    /// How much of the wait was spent ready to run.
+    pub runqueue_ns: u64,
+    /// 0 when unknown, or when woken by an interrupt on an idle CPU.
+    pub waker_pid: u32,
+    pub waker_tid: u32,
+    pub preempted: u8,
+    /// The wait began before recording did.
+    pub open_start: u8,
+    /// The wait had not ended when recording did.
+    pub open_end: u8,
+    pub padding: [u8; 5],
+}
+
+/// Where a thread stands with the scheduler.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct WaitState {
+    /// When it last left or reached a CPU.
+    pub since: u64,
+    /// When it was woken; 0 if it has not been.
+    pub woken: u64,
+    pub pid: u32,
+    pub tid: u32,
+    pub waker_pid: u32,
+    pub waker_tid: u32,
+    pub is_waiting: u32,
+    pub preempted: u32,
+}
+
+impl WaitState {
+    /// The payload for this wait, ending at `end`.
+    #[inline(always)]
+    pub fn fields(&self, end: u64) -> WaitFields {
+        let ready = if self.preempted != 0 { self.since } else { self.woken };
+        WaitFields {
+            runqueue_ns: if ready == 0 { 0 } else { end.saturating_sub(ready) },
+            waker_pid: self.waker_pid,
+            waker_tid: self.waker_tid,
+            preempted: self.preempted as u8,
+            ..WaitFields::default()
+        }
+    }
+}
+
+/// A call in progress. The stack pointer is the same at a function's first instruction and at its exits, and
+/// differs between the levels of a recursion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct CallKey {
+    pub thread: u64,
+    pub stack_pointer: u64,
+    pub event: u64,
+}

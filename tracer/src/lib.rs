@@ -14,6 +14,7 @@ mod record;
 mod resolve;
 mod store;
 mod sys;
+mod track;
 mod view;
 
 #[doc(hidden)]

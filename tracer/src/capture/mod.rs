@@ -1,1 +1,290 @@
-//! Opening events and draining their rings.
+//! Opening events and draining their rings, in BPF mode and in raw mode.
+
+mod bpf;
+pub mod cgroup;
+mod drain;
+mod open;
+mod plan;
+mod recipe;
+mod request;
+pub mod rights;
+pub mod ring;
+mod sizing;
+mod station;
+pub mod topology;
+mod watch;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use anyhow::{bail, ensure};
+use rustix::process::{Resource, Rlimit};
+use tracer_common::maps::WaitState;
+
+pub use bpf::Log;
+pub use drain::{Affinity, Drains, Flow, Round};
+pub use plan::{OFF_CPU, Plan, max_frequency};
+pub use recipe::STACK_POINTER;
+pub use request::{Condition, ModeChoice, Request, Target, TimedFunction};
+pub use sizing::{MAX_RING_BYTES, MAX_STACK_BYTES};
+
+use crate::filter::Filter;
+use crate::model::{CallGraph, Cpu, EventId, Mode, Timestamp};
+use crate::sys::perf::PerfEvent;
+use crate::sys::procfs;
+use bpf::Programs;
+use recipe::{Recipe, Recipes};
+use rights::Rights;
+use ring::{Layout, Parser};
+use station::Station;
+use watch::{CpuWatch, Root};
+
+/// Open events, not yet sampling. It belongs to the main thread, which the rings are tied to.
+pub struct Capture {
+    pub plan: Plan,
+    pub target: Target,
+    pub ring_bytes: u64,
+    /// Threads that were still being born when raw mode stopped looking for them.
+    pub unsettled_threads: usize,
+    rights: Rights,
+    recipes: Vec<Recipe>,
+    /// One for each CPU that is present, online or not.
+    stations: Vec<Arc<Station>>,
+    cpu_watches: Vec<CpuWatch>,
+    anchors: Vec<(OwnedFd, PerfEvent)>,
+    programs: Option<Programs>,
+    roots: Vec<Root>,
+    recording_since: Option<Timestamp>,
+}
+
+/// What the BPF programs were in the middle of when recording stopped.
+#[derive(Default)]
+pub struct Unfinished {
+    pub waits: Vec<WaitState>,
+    pub calls: Vec<EventId>,
+}
+
+const BPF_CURE: &str = "run with sudo, or give tracer CAP_BPF and CAP_PERFMON";
+
+impl Capture {
+    /// Raises our limits on files and locked memory, so fork a command first.
+    pub fn open(request: &Request) -> anyhow::Result<Self> {
+        for resource in [Resource::Nofile, Resource::Memlock] {
+            let maximum = rustix::process::getrlimit(resource).maximum;
+            let _ = rustix::process::setrlimit(resource, Rlimit { current: maximum, maximum });
+        }
+        let rights = Rights::probe()?;
+        if request.mode == ModeChoice::Raw {
+            return Self::open_in(Mode::Raw, request, rights);
+        }
+        let error = match Self::open_in(Mode::Bpf, request, rights) {
+            Ok(capture) => return Ok(capture),
+            Err(error) => {
+                match error.root_cause().downcast_ref::<io::Error>().and_then(io::Error::raw_os_error) {
+                    Some(libc::EPERM | libc::ENOSYS) => {
+                        anyhow::anyhow!("bpf() is not permitted here; {BPF_CURE}")
+                    }
+                    _ => error,
+                }
+            }
+        };
+        if request.mode == ModeChoice::Bpf {
+            return Err(error);
+        }
+        let mut capture = Self::open_in(Mode::Raw, request, rights)?;
+        capture.plan.notes.insert(0, format!("recording in raw mode: {error:#}"));
+        Ok(capture)
+    }
+
+    fn open_in(mode: Mode, request: &Request, rights: Rights) -> anyhow::Result<Self> {
+        let uses_bpf = mode == Mode::Bpf;
+        ensure!(
+            !uses_bpf || (rights.machine && rights.kernel),
+            "BPF mode needs more rights than this user has; {BPF_CURE}"
+        );
+        let mut plan = Plan::new(request, rights)?;
+        let target = choose_target(request, rights, &mut plan.notes)?;
+        let (present, online) = (topology::present()?, topology::online()?);
+        let sampled = sampled_cpus(request, &target, uses_bpf, &present, &online)?;
+        let last_cpu = present.last().copied().unwrap_or_default();
+        let programs = uses_bpf.then(|| Programs::load(request, &plan, &target, last_cpu)).transpose()?;
+
+        let wanted = request.ring_bytes.unwrap_or_else(|| {
+            let for_flush = request.flush_bytes.map_or(0, |flush| flush * 2);
+            sizing::ring_bytes(&plan.events, request.switch_events, sampled.len()).max(for_flush)
+        });
+        let (stations, ring_bytes) = station::map_rings(&present, &sampled, wanted, request.flush_bytes)?;
+        let stack_bytes = sizing::stack_bytes(&plan.events, ring_bytes, request.stack_bytes);
+        plan.notes.extend(note_on_shrinking(request, &plan, wanted, ring_bytes, stack_bytes));
+        log::debug!(
+            "{} rings of {} KiB, stack copies of up to {stack_bytes} bytes",
+            stations.len(),
+            ring_bytes >> 10
+        );
+
+        let recipes = Recipes { request, plan: &plan, target: &target, rights, stack_bytes, uses_bpf }.all();
+        let mut capture = Self {
+            roots: Root::all(&target),
+            cpu_watches: stations.iter().map(|_| CpuWatch::Offline).collect(),
+            stations: stations.into_iter().map(Arc::new).collect(),
+            anchors: Vec::new(),
+            recording_since: None,
+            unsettled_threads: 0,
+            plan,
+            target,
+            ring_bytes,
+            rights,
+            recipes,
+            programs,
+        };
+        capture.open_anchors(online[0])?;
+        for (index, _) in present.iter().enumerate().filter(|(_, cpu)| online.contains(cpu)) {
+            capture.bring_online(index)?;
+        }
+        capture.unsettled_threads = capture.open_threads()?;
+        Ok(capture)
+    }
+
+    pub fn mode(&self) -> Mode {
+        if self.programs.is_some() { Mode::Bpf } else { Mode::Raw }
+    }
+
+    /// The CPUs that are being sampled.
+    pub fn cpus(&self) -> Vec<Cpu> {
+        let watched = self.stations.iter().zip(&self.cpu_watches);
+        let sampled =
+            watched.filter(|(station, watch)| station.is_sampled && matches!(watch, CpuWatch::Online(_)));
+        sampled.map(|(station, _)| station.cpu).collect()
+    }
+
+    fn layouts(&self) -> Vec<Layout> {
+        self.recipes.iter().map(|recipe| recipe.layout).collect()
+    }
+
+    pub fn parser(&self) -> Parser {
+        Parser::new(self.layouts(), &self.plan.events, &self.plan.contexts)
+    }
+
+    /// The BPF programs' log, under `-v`.
+    pub fn take_log(&mut self) -> Option<Log> {
+        self.programs.as_mut()?.log.take()
+    }
+
+    /// Starts or resumes sampling. With `at_exec`, events on the held command wait for its exec.
+    pub fn start(&mut self, now: Timestamp, at_exec: bool) -> io::Result<()> {
+        self.recording_since = Some(now);
+        self.switch(|recipe| !(at_exec && recipe.attributes.enable_on_exec() != 0))
+    }
+
+    /// Pauses or ends sampling. Processes are still followed.
+    pub fn stop(&mut self) -> io::Result<()> {
+        self.recording_since = None;
+        self.switch(|_| true)
+    }
+
+    pub fn unfinished(&self) -> Unfinished {
+        let of =
+            |programs: &Programs| Unfinished { waits: programs.wait_states(), calls: programs.open_calls() };
+        self.programs.as_ref().map(of).unwrap_or_default()
+    }
+
+    fn switch(&self, includes: impl Fn(&Recipe) -> bool) -> io::Result<()> {
+        if let Some(programs) = &self.programs {
+            self.cpus().into_iter().for_each(|cpu| programs.set_recording(cpu, self.recording_since));
+        }
+        for station in &self.stations {
+            for feed in station.lock().feeds.iter().filter(|feed| !feed.is_retired) {
+                let recipe = &self.recipes[feed.layout as usize];
+                if recipe.is_switched() && includes(recipe) {
+                    feed.event.set_enabled(self.recording_since.is_some())?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Replaces the kernel's part of `--filter`.
+    pub fn set_filter(&mut self, filter: Option<&Filter>) {
+        if let (Some(programs), Some(last)) = (&mut self.programs, self.stations.last()) {
+            programs.set_filter(filter, &self.plan, last.cpu);
+        }
+    }
+}
+
+fn choose_target(request: &Request, rights: Rights, notes: &mut Vec<String>) -> anyhow::Result<Target> {
+    match &request.target {
+        Some(target @ (Target::Machine | Target::Cgroup(_))) if !rights.machine => {
+            bail!("this user may not record {target}; {}", rights::cure(0))
+        }
+        Some(target) => Ok(target.clone()),
+        None if rights.machine => Ok(Target::Machine),
+        None => {
+            let (user, us) = (rustix::process::getuid().as_raw(), std::process::id());
+            let own: Vec<_> = procfs::processes()
+                .filter(|&pid| pid.0 != us && procfs::user_of(pid) == Some(user))
+                .collect();
+            ensure!(
+                !own.is_empty(),
+                "this user has no other process to record; for the whole machine, {}",
+                rights::cure(0)
+            );
+            notes.push(format!(
+                "recording only this user's own processes; for the whole machine, {}",
+                rights::cure(0)
+            ));
+            Ok(Target::OwnProcesses(own))
+        }
+    }
+}
+
+/// `-C`, and in BPF mode, whose timers interrupt bystanders too, only those that the target's cpuset allows.
+fn sampled_cpus(
+    request: &Request,
+    target: &Target,
+    uses_bpf: bool,
+    present: &[Cpu],
+    online: &[Cpu],
+) -> anyhow::Result<Vec<Cpu>> {
+    let allowed: Option<BTreeSet<Cpu>> = match target {
+        _ if !uses_bpf => None,
+        Target::Cgroup(cgroup) => cgroup.allowed_cpus().map(BTreeSet::from_iter),
+        _ => target.roots().and_then(|roots| {
+            let lists: Option<Vec<_>> = roots.into_iter().map(cgroup::allowed_cpus).collect();
+            Some(lists?.into_iter().flatten().collect())
+        }),
+    };
+    // A cpuset leaves out offline CPUs, and may take them in when they come back.
+    let is_allowed =
+        |cpu: &Cpu| !online.contains(cpu) || allowed.as_ref().is_none_or(|allowed| allowed.contains(cpu));
+    let sampled: Vec<_> =
+        request.cpus.as_deref().unwrap_or(present).iter().copied().filter(is_allowed).collect();
+    ensure!(
+        sampled.iter().any(|cpu| online.contains(cpu)),
+        "none of the CPUs given to -C is online and open to the target"
+    );
+    Ok(sampled)
+}
+
+fn note_on_shrinking(
+    request: &Request,
+    plan: &Plan,
+    wanted: u64,
+    ring_bytes: u64,
+    stack_bytes: u32,
+) -> Option<String> {
+    let copies_stacks = plan.events.iter().any(|event| event.call_graph == CallGraph::Whole);
+    let copies = (copies_stacks && stack_bytes + 1024 <= request.stack_bytes.unwrap_or(MAX_STACK_BYTES))
+        .then(|| format!("stack copies shrink to {} KiB", f64::from(stack_bytes) / 1024.0));
+    let rings = format!("rings of {} KiB", ring_bytes >> 10);
+    let limit = station::locked_memory_limit();
+    match (copies, ring_bytes < wanted) {
+        (Some(copies), true) => {
+            Some(format!("{copies} to fit {rings}, since {limit}; raise `ulimit -l` for more"))
+        }
+        (Some(copies), false) => Some(format!("{copies} to fit {rings}; raise --mmap-pages for more")),
+        (None, true) => Some(format!("using {rings}, since {limit}; raise `ulimit -l` for more")),
+        (None, false) => None,
+    }
+}

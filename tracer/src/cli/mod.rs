@@ -1,19 +1,26 @@
 //! The command line: one file for each command, and the exit statuses that they share.
 
+mod ctl;
 mod export;
 mod info;
 mod input;
 mod list;
 mod logger;
 mod merge;
+mod record;
 mod report;
 mod script;
 mod units;
 
+use std::ffi::OsString;
 use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::store;
 
 /// A Linux profiler and event recorder that can be left running
 #[derive(Parser)]
@@ -25,16 +32,23 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Record(Box<record::Args>),
     Report(report::Args),
     Script(script::Args),
     Info(info::Args),
     Export(export::Args),
     Merge(merge::Args),
     List(list::Args),
+    Ctl(ctl::Args),
     /// Print a completion script for a shell
     Completions {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
+    },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Man {
+        folder: PathBuf,
     },
 }
 
@@ -45,16 +59,30 @@ struct UsageError(String);
 
 /// Runs the `tracer` command.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let words: Vec<_> = std::env::args_os().collect();
+    let is_record = words.get(1).is_some_and(|word| word == "record");
+    let cli = match parse(words) {
+        Ok(cli) => cli,
+        Err(error) if is_record && error.use_stderr() => {
+            let _ = error.print();
+            return ExitCode::from(record::FAILED);
+        }
+        Err(error) => error.exit(),
+    };
     logger::install();
     let outcome = match cli.command {
+        Command::Record(args) => return record::run(*args),
         Command::Report(args) => report::run(args),
         Command::Script(args) => script::run(args),
         Command::Info(args) => info::run(args),
         Command::Export(args) => export::run(args),
         Command::Merge(args) => merge::run(args),
         Command::List(args) => list::run(args),
+        Command::Ctl(args) => ctl::run(args),
         Command::Completions { shell } => completions(shell),
+        Command::Man { folder } => {
+            clap_mangen::generate_to(Cli::command(), folder).map(|()| ExitCode::SUCCESS).map_err(Into::into)
+        }
     };
     outcome.unwrap_or_else(|error| {
         let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
@@ -64,6 +92,27 @@ pub fn main() -> ExitCode {
         log::error!("{error:#}");
         ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
     })
+}
+
+/// `-z` and `--aio` may stand bare, as in perf. The word after one is then not its value unless it is a
+/// number, which clap cannot be told; so the default is put in, and parsing tried again.
+fn parse(mut words: Vec<OsString>) -> Result<Cli, clap::Error> {
+    let error = match Cli::try_parse_from(&words) {
+        Err(error) if error.kind() == ErrorKind::ValueValidation => error,
+        parsed => return parsed,
+    };
+    let [flag, value] = [ContextKind::InvalidArg, ContextKind::InvalidValue]
+        .map(|kind| error.get(kind).map(ToString::to_string).unwrap_or_default());
+    let default = match flag.split(' ').next() {
+        _ if value.trim().starts_with(|c: char| c.is_ascii_digit()) => return Err(error),
+        Some("--compression-level") => usize::from(store::DEFAULT_LEVEL),
+        Some("--aio") => store::DEFAULT_BLOCKS_IN_FLIGHT,
+        _ => return Err(error),
+    };
+    let is_bare = |word: &str| matches!(word, "--aio" | "--compression-level") || word.ends_with('z');
+    let place = words.windows(2).position(|pair| pair[1] == *value && pair[0].to_str().is_some_and(is_bare));
+    words.insert(place.ok_or(error)? + 1, default.to_string().into());
+    parse(words)
 }
 
 fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {

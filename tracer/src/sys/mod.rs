@@ -1,1 +1,21 @@
-//! Raw system calls.
+//! Raw system calls behind safe, owning types. All of the recorder's `unsafe` is in this folder.
+
+pub mod bpf;
+pub mod child;
+pub mod clock;
+pub mod perf;
+pub mod procfs;
+pub mod ring;
+pub mod scheduling;
+mod shared;
+pub mod signals;
+
+use std::io;
+
+/// The result of a call that gives -1 and sets `errno` when it fails.
+fn check(result: impl Into<i64>) -> io::Result<i64> {
+    match result.into() {
+        -1 => Err(io::Error::last_os_error()),
+        value => Ok(value),
+    }
+}

@@ -1,0 +1,154 @@
+//! Safe wrappers for the kernel's helpers, and all that depends on the architecture.
+
+use aya_ebpf::bindings::bpf_pidns_info;
+use aya_ebpf::cty::c_void;
+use aya_ebpf::helpers::generated as helpers;
+
+use crate::maps::setting;
+
+/// Deeper cgroups are not searched for a match.
+const MAX_CGROUP_DEPTH: i32 = 16;
+
+/// What the kernel passed to the program.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Context(pub *mut c_void);
+
+impl Context {
+    /// The verifier refuses the program unless this word is within the context.
+    #[inline(always)]
+    pub fn word<const INDEX: usize>(self) -> u64 {
+        let value;
+        // SAFETY: checked by the verifier. It is assembly because the verifier wants a constant offset from
+        // the unchanged pointer, and the compiler would merge two such loads into one with a chosen offset.
+        unsafe {
+            core::arch::asm!(
+                "{value} = *(u64 *)({context} + {offset})",
+                value = lateout(reg) value, context = in(reg) self.0, offset = const INDEX * 8,
+                options(nostack, readonly),
+            );
+        }
+        value
+    }
+
+    /// For a program whose context starts with the registers.
+    #[inline(always)]
+    pub fn instruction_pointer(self) -> u64 {
+        if setting!(is_aarch64) != 0 { self.word::<32>() } else { self.word::<16>() }
+    }
+
+    #[inline(always)]
+    pub fn stack_pointer(self) -> u64 {
+        if setting!(is_aarch64) != 0 { self.word::<31>() } else { self.word::<19>() }
+    }
+
+    /// `bpf_perf_event_data.sample_period`, which follows the registers.
+    #[inline(always)]
+    pub fn sample_period(self) -> u64 {
+        if setting!(is_aarch64) != 0 { self.word::<34>() } else { self.word::<21>() }
+    }
+
+    /// The event that the loader attached this program for.
+    #[inline(always)]
+    pub fn event(self) -> u32 {
+        // SAFETY: the helper gets the program's own context.
+        unsafe { helpers::bpf_get_attach_cookie(self.0) as u32 }
+    }
+}
+
+/// The current thread's stack pointer in user space, as saved on entry to the kernel.
+#[inline(always)]
+pub fn user_stack_pointer() -> Option<u64> {
+    // SAFETY: the second helper gets the first one's result, as it requires.
+    let registers = unsafe { helpers::bpf_task_pt_regs(helpers::bpf_get_current_task_btf()) } as u64;
+    read_integer(registers + if setting!(is_aarch64) != 0 { 31 * 8 } else { 19 * 8 }, 8)
+}
+
+/// `size` (at most 8) bytes of kernel memory, zero-extended.
+#[inline(always)]
+pub fn read_integer(address: u64, size: u16) -> Option<u64> {
+    let mut value = 0u64;
+    // SAFETY: at most eight bytes are written, and the helper checks the source.
+    let status = unsafe {
+        helpers::bpf_probe_read_kernel((&raw mut value).cast(), bounded(size.into(), 8), address as _)
+    };
+    (status == 0).then_some(value)
+}
+
+/// `size`, or `limit` if that is less, in a form that the verifier can follow.
+#[inline(always)]
+pub fn bounded(size: u64, limit: u32) -> u32 {
+    let mut size = size;
+    // SAFETY: only a register changes. The compiler might otherwise check one copy and pass another.
+    unsafe {
+        core::arch::asm!(
+            "if {size} <= {limit} goto +1",
+            "{size} = {limit}",
+            size = inout(reg) size, limit = in(reg) u64::from(limit),
+            options(nostack, nomem),
+        );
+        core::hint::assert_unchecked(size <= u64::from(limit));
+    }
+    size as u32
+}
+
+#[inline(always)]
+pub fn user_can_read(address: u64) -> bool {
+    let mut byte = 0u8;
+    // SAFETY: one byte is written, and the helper checks the source.
+    unsafe { helpers::bpf_probe_read_user((&raw mut byte).cast(), 1, address as _) == 0 }
+}
+
+/// The address of the current `task_struct`.
+#[inline(always)]
+pub fn task() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { helpers::bpf_get_current_task() }
+}
+
+#[inline(always)]
+pub fn cpu() -> u32 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { helpers::bpf_get_smp_processor_id() }
+}
+
+/// `CLOCK_MONOTONIC`, the clock of the rings.
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { helpers::bpf_ktime_get_ns() }
+}
+
+/// The current pid and tid in the initial namespace, in the high and low half. 0 for the idle task.
+#[inline(always)]
+pub fn global_ids() -> u64 {
+    aya_ebpf::helpers::bpf_get_current_pid_tgid()
+}
+
+/// The current pid and tid as the recorder sees them. In a container the kernel only tells for tasks of
+/// that very namespace.
+#[inline(always)]
+pub fn ids() -> Option<(u32, u32)> {
+    let inode = setting!(pid_namespace_inode);
+    if inode == 0 {
+        let ids = global_ids();
+        return Some(((ids >> 32) as u32, ids as u32));
+    }
+    let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
+    let size = size_of::<bpf_pidns_info>() as u32;
+    // SAFETY: the helper writes `size` bytes to `ids`.
+    let status = unsafe {
+        helpers::bpf_get_ns_current_pid_tgid(setting!(pid_namespace_device), inode, &mut ids, size)
+    };
+    (status == 0).then_some((ids.tgid, ids.pid))
+}
+
+/// Whether the current task is in this cgroup or below it. In a cgroup namespace userspace cannot know a
+/// cgroup's depth, so each level is tried.
+#[inline(always)]
+pub fn in_cgroup(id: u64) -> bool {
+    // SAFETY: the helper takes a number, and gives 0 beyond the task's own level.
+    let ancestors =
+        (0..MAX_CGROUP_DEPTH).map(|level| unsafe { helpers::bpf_get_current_ancestor_cgroup_id(level) });
+    ancestors.take_while(|&ancestor| ancestor != 0).any(|ancestor| ancestor == id)
+}

@@ -1,0 +1,100 @@
+//! The maps and settings. The loader sets the size of every map that is declared with one entry.
+
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, PerfEventByteArray};
+use tracer_common::filter::Table;
+use tracer_common::maps::{CallKey, CpuState, EventConfig, MAX_PAYLOAD, Settings, Tally, WaitState};
+use tracer_common::pattern::KernelPattern;
+
+/// Userspace reads and writes these maps through memory. Any map system call makes the kernel skip every
+/// tracing program on that CPU while it lasts, other tools' too.
+const MMAPABLE: u32 = aya_ebpf::bindings::BPF_F_MMAPABLE;
+
+#[unsafe(no_mangle)]
+pub static SETTINGS: Settings = Settings {
+    cgroup_id: 0,
+    pid_namespace_device: 0,
+    pid_namespace_inode: 0,
+    event_count: 0,
+    target: 0,
+    command_pid: 0,
+    filter_steps: 0,
+    text_steps: 0,
+    wait_event: 0,
+    is_aarch64: 0,
+    can_measure_stacks: 0,
+};
+
+/// One field of [`SETTINGS`], as the loader set it.
+macro_rules! setting {
+    ($field:ident) => {
+        $crate::maps::volatile(&$crate::maps::SETTINGS.$field)
+    };
+}
+pub(crate) use setting;
+
+#[inline(always)]
+pub fn volatile<T: Copy>(value: &T) -> T {
+    // SAFETY: a reference is valid for reads.
+    unsafe { core::ptr::read_volatile(value) }
+}
+
+#[map]
+static OUT_PLAIN: PerfEventByteArray = PerfEventByteArray::new(0);
+#[map]
+static OUT_CHAIN: PerfEventByteArray = PerfEventByteArray::new(0);
+#[map]
+static OUT_8K: PerfEventByteArray = PerfEventByteArray::new(0);
+#[map]
+static OUT_16K: PerfEventByteArray = PerfEventByteArray::new(0);
+#[map]
+static OUT_32K: PerfEventByteArray = PerfEventByteArray::new(0);
+#[map]
+static OUT_FULL: PerfEventByteArray = PerfEventByteArray::new(0);
+
+/// The array for one of the kinds in `tracer_common::maps::output`.
+#[inline(always)]
+pub fn outputs(kind: u8) -> &'static PerfEventByteArray {
+    // A table of addresses, which the compiler would like to make of this, cannot be loaded.
+    match kind {
+        0 => &OUT_PLAIN,
+        _ if opaque(kind) == 1 => &OUT_CHAIN,
+        _ if opaque(kind) == 2 => &OUT_8K,
+        _ if opaque(kind) == 3 => &OUT_16K,
+        _ if opaque(kind) == 4 => &OUT_32K,
+        _ => &OUT_FULL,
+    }
+}
+
+#[inline(always)]
+fn opaque(value: u8) -> u8 {
+    volatile(&value)
+}
+
+#[map]
+pub static CPUS: Array<CpuState> = Array::with_max_entries(1, MMAPABLE);
+#[map]
+pub static EVENTS: Array<EventConfig> = Array::with_max_entries(1, MMAPABLE);
+#[map]
+pub static TALLIES: Array<Tally> = Array::with_max_entries(1, MMAPABLE);
+/// At `bank * event_count + event`.
+#[map]
+pub static TABLES: Array<Table> = Array::with_max_entries(1, MMAPABLE);
+#[map]
+pub static PATTERNS: Array<KernelPattern> = Array::with_max_entries(1, MMAPABLE);
+/// The pids or tids that the user named.
+#[map]
+pub static ROOTS: HashMap<u32, u8> = HashMap::with_max_entries(1, 0);
+/// The tasks that joined the target by fork or exec, by the address of their `task_struct`, which needs no
+/// pid namespace and no knowledge of the structure.
+#[map]
+pub static MEMBERS: HashMap<u64, u8> = HashMap::with_max_entries(1, 0);
+/// By the same key.
+#[map]
+pub static WAITS: HashMap<u64, WaitState> = HashMap::with_max_entries(1, 0);
+/// When each call began. Calls that never return are evicted in time.
+#[map]
+pub static CALLS: LruHashMap<CallKey, u64> = LruHashMap::with_max_entries(1, 0);
+/// Only tracepoint programs use it, and the kernel never nests those.
+#[map]
+pub static PAYLOAD: PerCpuArray<[u64; MAX_PAYLOAD / 8]> = PerCpuArray::with_max_entries(1, 0);

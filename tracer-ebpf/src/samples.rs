@@ -1,0 +1,104 @@
+//! The programs on counters, tracepoints and probes.
+
+use aya_ebpf::helpers::generated as helpers;
+use tracer_common::filter::context::{IDLE, KERNEL, USER};
+use tracer_common::maps::{MAX_PAYLOAD, RELATIVE, Tag, Weighted};
+
+use crate::kernel::{self, Context};
+use crate::maps::PAYLOAD;
+use crate::output::{Hit, count};
+
+/// The kernel writes no sample of its own to the source event's ring.
+const HANDLED: i32 = 0;
+/// Results on a tracepoint are ANDed, so only exactly 1 leaves the event to its other consumers.
+const LEAVE_TO_OTHERS: i32 = 1;
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "perf_event")]
+fn on_counter(context: Context) -> i32 {
+    counter(context);
+    HANDLED
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "tracepoint")]
+fn on_tracepoint(context: Context) -> i32 {
+    tracepoint(context);
+    LEAVE_TO_OTHERS
+}
+
+/// A tracepoint takes each program once, and one may be both recorded and used as a trigger.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "tracepoint")]
+fn on_trigger(context: Context) -> i32 {
+    tracepoint(context);
+    LEAVE_TO_OTHERS
+}
+
+/// Serves uprobes too. The probe is ours alone, so the result hides nothing from anyone.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "kprobe")]
+fn on_probe(context: Context) -> i32 {
+    probe(context);
+    HANDLED
+}
+
+#[inline(always)]
+fn or_idle(running: u8) -> u8 {
+    if kernel::global_ids() == 0 { IDLE } else { running }
+}
+
+#[inline(always)]
+fn counter(context: Context) -> Option<()> {
+    let mut hit = Hit::admit(context, || context.event())?;
+    let running = or_idle(if (context.instruction_pointer() as i64) < 0 { KERNEL } else { USER });
+    if running == IDLE && hit.config.drops_idle != 0 && hit.state.keeps_idle == 0 {
+        count(&mut hit.tally.idle, 1);
+        return None;
+    }
+    let tag = hit.filter(running, 0, 0)?;
+    let period = if hit.config.period == 0 { context.sample_period() } else { hit.config.period };
+    hit.send(&Weighted { tag, period });
+    Some(())
+}
+
+/// The first steps for a tracepoint or probe.
+#[inline(always)]
+fn kept_hit(context: Context) -> Option<(Hit, Tag)> {
+    let mut hit = Hit::admit(context, || context.event())?;
+    if !hit.is_due() {
+        return None;
+    }
+    let tag = hit.filter(or_idle(hit.config.context), 0, context.0 as u64)?;
+    Some((hit, tag))
+}
+
+#[inline(always)]
+fn probe(context: Context) -> Option<()> {
+    let (mut hit, tag) = kept_hit(context)?;
+    hit.send(&tag);
+    Some(())
+}
+
+#[inline(always)]
+fn tracepoint(context: Context) -> Option<()> {
+    let (mut hit, tag) = kept_hit(context)?;
+    let record = context.0 as u64;
+    let mut size = u64::from(hit.config.fixed_size);
+    for &field in hit.config.dynamic_fields.iter().take_while(|&&field| field != 0) {
+        let offset = u64::from(field & !RELATIVE);
+        let location = kernel::read_integer(record + offset, 4).unwrap_or(0);
+        let base = if field & RELATIVE == 0 { 0 } else { offset + 4 };
+        size = size.max(base + (location & 0xffff) + (location >> 16));
+    }
+    let copy = PAYLOAD.get_ptr_mut(0)?;
+    // SAFETY: the size is within the buffer, which is this CPU's and aligned for a tag; the helper checks
+    // the source.
+    let copy = unsafe {
+        helpers::bpf_probe_read_kernel(copy.cast(), kernel::bounded(size, MAX_PAYLOAD as u32), record as _);
+        copy.cast::<Tag>().write(tag);
+        &*copy
+    };
+    hit.send_prefix(copy, size as u32);
+    Some(())
+}

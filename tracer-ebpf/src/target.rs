@@ -1,0 +1,97 @@
+//! Which tasks are in the target, extended at each fork.
+
+use aya_log_ebpf::{debug, warn};
+use tracer_common::maps::{CpuState, target};
+
+use crate::kernel::{self, Context};
+use crate::maps::{MEMBERS, ROOTS, setting};
+use crate::output::{self, count};
+use crate::waits;
+
+#[inline(always)]
+fn is_member() -> bool {
+    let is_root =
+        |id: fn((u32, u32)) -> u32| kernel::ids().is_some_and(|ids| ROOTS.get_ptr(id(ids)).is_some());
+    let has_joined = || MEMBERS.get_ptr(kernel::task()).is_some();
+    match setting!(target) {
+        target::MACHINE => true,
+        target::CGROUP => kernel::in_cgroup(setting!(cgroup_id)),
+        target::COMMAND => has_joined(),
+        target::PROCESSES => is_root(|(pid, _)| pid) || has_joined(),
+        _ => is_root(|(_, tid)| tid),
+    }
+}
+
+/// Whether the current task is in the target.
+#[inline(always)]
+pub fn holds_current(cpu: &mut CpuState) -> bool {
+    // A task can leave a cgroup, so that answer is not remembered.
+    if matches!(setting!(target), target::MACHINE | target::CGROUP) {
+        return is_member();
+    }
+    // The kernel reuses both addresses and ids, but hardly the two together.
+    let key = kernel::task() ^ kernel::global_ids();
+    if cpu.last_member != key {
+        if !is_member() {
+            return false;
+        }
+        cpu.last_member = key;
+    }
+    true
+}
+
+#[inline(always)]
+fn join(context: Context, task: u64) {
+    if MEMBERS.insert(task, 0, 0).is_err() {
+        count_missed_thread(context);
+    }
+}
+
+#[inline(always)]
+pub fn count_missed_thread(context: Context) {
+    warn!(&context, "no room to follow another thread");
+    if let Some(tally) = output::tally(kernel::cpu(), 0) {
+        count(&mut tally.missed_threads, 1);
+    }
+}
+
+/// `sched_process_fork(parent, child)`, in the parent, before the child first runs.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp/on_fork")]
+fn on_fork(context: Context) -> i32 {
+    let child = context.word::<1>();
+    let follows_forks = matches!(setting!(target), target::COMMAND | target::PROCESSES);
+    let in_target = setting!(target) != target::THREADS && is_member();
+    if in_target {
+        waits::note_birth(context, child);
+    }
+    if follows_forks && in_target {
+        join(context, child);
+    } else if follows_forks {
+        // The address may be that of a member whose end was missed.
+        let _ = MEMBERS.remove(child);
+    }
+    0
+}
+
+/// `sched_process_exec`, in the new program.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp/on_exec")]
+fn on_exec(context: Context) -> i32 {
+    if let Some((pid, _)) = kernel::ids()
+        && pid == setting!(command_pid)
+    {
+        debug!(&context, "following process {} from its exec", pid);
+        join(context, kernel::task());
+        waits::note_running(context);
+    }
+    0
+}
+
+/// `sched_process_free(task)`. It comes after the task's last instruction, so its exit is sampled too.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp/on_free")]
+fn on_free(context: Context) -> i32 {
+    let _ = MEMBERS.remove(context.word::<0>());
+    0
+}

@@ -1,0 +1,134 @@
+//! Blocked time. A wait's length is known only when the thread runs again, and its user stack is then still
+//! as it was when it blocked, so the sample is taken there and short waits cost no copy.
+
+use tracer_common::filter::context::KERNEL;
+use tracer_common::maps::{NO_EVENT, WaitFields, WaitState, Weighted};
+
+use crate::kernel::{self, Context};
+use crate::maps::{WAITS, setting};
+use crate::output::{self, Hit, count};
+use crate::target;
+
+const TASK_RUNNING: u64 = 0;
+const TASK_DEAD: u64 = 0x80;
+
+#[repr(C)]
+struct WaitRecord {
+    header: Weighted,
+    fields: WaitFields,
+}
+
+#[inline(always)]
+fn state_of(task: u64) -> Option<&'static mut WaitState> {
+    // SAFETY: the map is preallocated, so its values stay valid; the scheduler orders a task's switches and
+    // wake-ups.
+    WAITS.get_ptr_mut(task).map(|state| unsafe { &mut *state })
+}
+
+/// False when the map is full.
+#[inline(always)]
+fn set_state(context: Context, task: u64, state: WaitState) -> bool {
+    if let Some(known) = state_of(task) {
+        *known = state;
+    } else if WAITS.insert(task, state, 0).is_err() {
+        target::count_missed_thread(context);
+        return false;
+    }
+    true
+}
+
+#[inline(always)]
+fn current_state(since: u64) -> WaitState {
+    let (pid, tid) = kernel::ids().unwrap_or_default();
+    WaitState { since, pid, tid, ..WaitState::default() }
+}
+
+/// A new thread waits for a CPU from its birth.
+#[inline(always)]
+pub fn note_birth(context: Context, task: u64) {
+    if setting!(wait_event) != NO_EVENT {
+        let state = WaitState { since: kernel::now(), is_waiting: 1, preempted: 1, ..WaitState::default() };
+        set_state(context, task, state);
+    }
+}
+
+#[inline(always)]
+pub fn note_running(context: Context) {
+    if setting!(wait_event) != NO_EVENT {
+        set_state(context, kernel::task(), current_state(kernel::now()));
+    }
+}
+
+/// `sched_switch(preempt, previous, next, previous_state)`, in the previous task.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp/on_switch")]
+fn on_switch(context: Context) -> i32 {
+    let (task, task_state) = (context.word::<1>(), context.word::<3>() & 0xffff_ffff);
+    if task_state == TASK_DEAD {
+        let _ = WAITS.remove(task);
+    } else if kernel::global_ids() != 0 && output::recording(kernel::cpu()).is_some_and(target::holds_current)
+    {
+        let preempted = (context.word::<0>() & 0xff != 0 || task_state == TASK_RUNNING).into();
+        set_state(context, task, WaitState { is_waiting: 1, preempted, ..current_state(kernel::now()) });
+    }
+    0
+}
+
+/// `sched_waking(task)`, in the waker.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp/on_waking")]
+fn on_waking(context: Context) -> i32 {
+    if let Some(state) = state_of(context.word::<0>())
+        && state.is_waiting != 0
+        && state.woken == 0
+    {
+        state.woken = kernel::now();
+        (state.waker_pid, state.waker_tid) = kernel::ids().unwrap_or_default();
+    }
+    0
+}
+
+/// `sched_exit_tp(is_switch)`, in the task that leaves the scheduler.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp/on_sched_exit")]
+fn on_sched_exit(context: Context) -> i32 {
+    if context.word::<0>() & 0xff != 0 {
+        resume(context);
+    }
+    0
+}
+
+/// A kprobe on `finish_task_switch`, for kernels without that tracepoint.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "kprobe")]
+fn on_switch_end(context: Context) -> i32 {
+    resume(context);
+    0
+}
+
+#[inline(always)]
+fn resume(context: Context) -> Option<()> {
+    if kernel::global_ids() == 0 {
+        return None;
+    }
+    let mut hit = Hit::admit(context, || setting!(wait_event))?;
+    let (task, now, began) = (kernel::task(), kernel::now(), hit.state.recording_since);
+    let (since, fields) = match state_of(task).filter(|state| state.since >= began) {
+        Some(state) if state.is_waiting == 0 => return None,
+        Some(state) => (state.since, state.fields(now)),
+        None => (began, WaitFields { open_start: 1, ..WaitFields::default() }),
+    };
+    if !set_state(context, task, current_state(now)) {
+        return None;
+    }
+    let period = now.saturating_sub(since);
+    if period < hit.config.period {
+        count(&mut hit.tally.short_waits, 1);
+        count(&mut hit.tally.short_wait_ns, period);
+        return None;
+    }
+    let mut record = WaitRecord { header: Weighted { period, ..Weighted::default() }, fields };
+    record.header.tag = hit.filter(KERNEL, period, (&raw const record.fields).expose_provenance() as u64)?;
+    hit.send(&record);
+    Some(())
+}

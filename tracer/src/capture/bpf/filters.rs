@@ -1,0 +1,89 @@
+//! Filters in the programs' maps. There are two banks of tables, so that `--filter` is replaced by filling
+//! the spare one and switching to it, and no sample meets half of each.
+
+use aya::Ebpf;
+use tracer_common::filter::{MAX_TESTS, Table, subject};
+use tracer_common::maps::MAX_TEXT;
+use tracer_common::pattern::KernelPattern;
+
+use crate::capture::cgroup;
+use crate::capture::plan::Plan;
+use crate::capture::request::Request;
+use crate::filter::Filter;
+use crate::model::EventId;
+use crate::sys::bpf::SharedArray;
+
+const BANKS: usize = 2;
+
+/// What the programs must be able to evaluate. The less it is, the sooner they are verified.
+pub struct Needs {
+    pub steps: u32,
+    pub text_steps: u32,
+    pub tables: usize,
+    pub patterns: usize,
+}
+
+impl Needs {
+    pub fn of(request: &Request, plan: &Plan) -> Self {
+        let (mut steps, mut text_steps) =
+            if request.filter_may_change { (MAX_TESTS, MAX_TEXT) } else { (0, 0) };
+        for filter in
+            request.filter.iter().chain(plan.own_filters.iter().filter_map(|(_, filter)| filter.as_ref()))
+        {
+            let compiled = filter.for_kernel(&plan.events, cgroup::id_of);
+            // A table with no tests at all must still be looked at.
+            steps = steps.max(compiled.steps).max(1);
+            let lengths =
+                compiled.tables.iter().flat_map(|table| &table.tests).map(|test| match test.subject {
+                    subject::COMM => 16,
+                    subject::ARG_TEXT | subject::ARG_DYNAMIC_TEXT => MAX_TEXT,
+                    _ => 0,
+                });
+            text_steps = lengths.fold(text_steps, usize::max);
+        }
+        let (tables, patterns) = (BANKS * plan.events.len(), (BANKS + plan.own_filters.len()) * MAX_TESTS);
+        Self { steps: steps as u32, text_steps: text_steps as u32, tables, patterns }
+    }
+}
+
+/// Each bank of `--filter` has a run of patterns, and then each event with a filter of its own.
+pub fn pattern_base(plan: &Plan, event: EventId) -> [u32; BANKS] {
+    let own = plan.own_filters.iter().position(|(own, _)| *own == event);
+    std::array::from_fn(|bank| (own.map_or(bank, |index| BANKS + index) * MAX_TESTS) as u32)
+}
+
+pub struct Filters {
+    tables: SharedArray<Table>,
+    patterns: SharedArray<KernelPattern>,
+    bank: usize,
+}
+
+impl Filters {
+    pub fn map(ebpf: &Ebpf, needs: &Needs) -> anyhow::Result<Self> {
+        let tables = super::shared(ebpf, "TABLES", needs.tables)?;
+        Ok(Self { tables, patterns: super::shared(ebpf, "PATTERNS", needs.patterns)?, bank: 0 })
+    }
+
+    /// Gives the bank to switch to.
+    pub fn fill_spare_bank(&mut self, main: Option<&Filter>, plan: &Plan) -> usize {
+        self.bank = (self.bank + 1) % BANKS;
+        let compile = |filter: Option<&Filter>, pattern_base: usize| {
+            let Some(filter) = filter else { return vec![Table::keep_all(); plan.events.len()] };
+            let compiled = filter.for_kernel(&plan.events, cgroup::id_of);
+            log::debug!("{}", compiled.explanation);
+            for (index, pattern) in compiled.patterns.iter().enumerate() {
+                self.patterns.set(pattern_base + index, pattern);
+            }
+            compiled.tables
+        };
+        let mut tables = compile(main, self.bank * MAX_TESTS);
+        for (event, filter) in &plan.own_filters {
+            tables[event.index()] =
+                compile(filter.as_ref(), pattern_base(plan, *event)[0] as usize)[event.index()];
+        }
+        for (event, table) in tables.iter().enumerate() {
+            self.tables.set(self.bank * tables.len() + event, table);
+        }
+        self.bank
+    }
+}

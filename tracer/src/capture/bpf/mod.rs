@@ -1,0 +1,248 @@
+//! Loading the BPF programs, and steering them through their maps.
+
+mod filters;
+mod hooks;
+
+use std::mem::offset_of;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context as _, bail};
+use aya::maps::{HashMap, Map};
+use aya::{Ebpf, EbpfLoader};
+use aya_log::EbpfLogger;
+use tracer_common::maps::{
+    CpuState, EventConfig, NO_EVENT, RELATIVE, Settings, Tally, WaitState, output, target,
+};
+
+use super::plan::Plan;
+use super::request::{Request, Target};
+use crate::model::{CallGraph, Context, Cpu, Event, EventId, EventKind, Placement, Rate, Timestamp};
+use crate::sys::bpf::{self, SharedArray};
+use crate::sys::perf::PerfEvent;
+use crate::sys::procfs::PidNamespace;
+use filters::Filters;
+pub use hooks::Program;
+
+/// Built from tracer-ebpf by `cargo xtask build-ebpf`.
+static OBJECT: &[u8] = aya::include_bytes_aligned!("tracer.bpf.o");
+
+/// How many threads can be alive at once among those that the target starts, or those whose waits are timed.
+const MAX_THREADS: u32 = 32 << 10;
+const MAX_OPEN_CALLS: u32 = 16 << 10;
+
+pub type Log = EbpfLogger<&'static dyn log::Log>;
+
+pub struct Programs {
+    ebpf: Ebpf,
+    cpus: SharedArray<CpuState>,
+    tallies: Arc<Tallies>,
+    filters: Option<Filters>,
+    /// The kprobe that marks the end of waits, on kernels that need one.
+    switch_probe: Option<(OwnedFd, PerfEvent)>,
+    pub log: Option<Log>,
+}
+
+/// The programs' counters, which the drains read.
+pub struct Tallies {
+    array: SharedArray<Tally>,
+    pub events: usize,
+}
+
+impl Tallies {
+    pub fn get(&self, cpu: Cpu, event: usize) -> Tally {
+        self.array.get(cpu.0 as usize * self.events + event)
+    }
+}
+
+fn map_fd<'a>(ebpf: &'a Ebpf, name: &str) -> anyhow::Result<BorrowedFd<'a>> {
+    match ebpf.map(name) {
+        Some(Map::Array(map) | Map::PerfEventArray(map)) => Ok(map.fd().as_fd()),
+        _ => bail!("the BPF object has no array {name}"),
+    }
+}
+
+fn shared<T: bytemuck::Pod>(ebpf: &Ebpf, name: &str, len: usize) -> anyhow::Result<SharedArray<T>> {
+    SharedArray::map(map_fd(ebpf, name)?, len).with_context(|| format!("cannot map the BPF array {name}"))
+}
+
+impl Programs {
+    /// Loads the maps, and the programs that follow the target. Nothing is recorded until [`Self::set_recording`].
+    pub fn load(request: &Request, plan: &Plan, target: &Target, last_cpu: Cpu) -> anyhow::Result<Self> {
+        let (cpu_count, event_count) = (last_cpu.0 as usize + 1, plan.events.len());
+        let needs = filters::Needs::of(request, plan);
+        let settings =
+            Settings { filter_steps: needs.steps, text_steps: needs.text_steps, ..settings(plan, target)? };
+        let roots: Vec<u32> = match target {
+            Target::Processes(pids) => pids.iter().map(|pid| pid.0).collect(),
+            Target::Threads(threads) => threads.iter().map(|(_, tid)| tid.0).collect(),
+            _ => Vec::new(),
+        };
+        let follows_forks = matches!(settings.target, target::COMMAND | target::PROCESSES);
+        let times_calls = plan.events.iter().any(|event| event.kind == EventKind::Call);
+        let room = |needed: bool, entries: u32| if needed { entries } else { 1 };
+        let log_level = if log::log_enabled!(log::Level::Debug) { aya_log::Level::Debug as u8 } else { 0 };
+
+        let mut ebpf = EbpfLoader::new()
+            .btf(None)
+            .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
+            .override_global(aya_log::LEVEL, &log_level, true)
+            .map_max_entries("CPUS", cpu_count as u32)
+            .map_max_entries("EVENTS", event_count as u32)
+            .map_max_entries("TALLIES", (cpu_count * event_count) as u32)
+            .map_max_entries("TABLES", room(needs.steps != 0, needs.tables as u32))
+            .map_max_entries("PATTERNS", room(needs.steps != 0, needs.patterns as u32))
+            .map_max_entries("ROOTS", roots.len().max(1) as u32)
+            .map_max_entries("MEMBERS", room(follows_forks, MAX_THREADS))
+            .map_max_entries("WAITS", room(plan.wait_event.is_some(), MAX_THREADS))
+            .map_max_entries("CALLS", room(times_calls, MAX_OPEN_CALLS))
+            .load(OBJECT)
+            .context("cannot create BPF maps")?;
+
+        let configs = shared(&ebpf, "EVENTS", event_count)?;
+        for (index, (event, context)) in plan.events.iter().zip(&plan.contexts).enumerate() {
+            let pattern_base = filters::pattern_base(plan, EventId(index as u16));
+            configs.set(index, &EventConfig { pattern_base, ..event_config(event, *context) });
+        }
+        let mut root_map =
+            HashMap::<_, u32, u8>::try_from(ebpf.map_mut("ROOTS").context("no map of roots")?)?;
+        roots.iter().try_for_each(|root| root_map.insert(root, 0u8, 0))?;
+
+        let mut programs = Self {
+            cpus: shared(&ebpf, "CPUS", cpu_count)?,
+            tallies: Arc::new(Tallies {
+                array: shared(&ebpf, "TALLIES", cpu_count * event_count)?,
+                events: event_count,
+            }),
+            filters: (needs.steps != 0).then(|| Filters::map(&ebpf, &needs)).transpose()?,
+            switch_probe: None,
+            log: (log_level != 0).then(|| EbpfLogger::init(&mut ebpf)).transpose()?,
+            ebpf,
+        };
+        programs.set_filter(request.filter.as_ref(), plan, last_cpu);
+        if follows_forks {
+            programs.follow_forks(settings.target == target::COMMAND)?;
+        }
+        if plan.wait_event.is_some() {
+            programs.time_waits(!follows_forks)?;
+        }
+        Ok(programs)
+    }
+
+    pub fn tallies(&self) -> Arc<Tallies> {
+        self.tallies.clone()
+    }
+
+    pub fn set_output(&self, cpu: Cpu, kind: u8, event: &PerfEvent) -> anyhow::Result<()> {
+        let array = map_fd(&self.ebpf, output::MAPS[usize::from(kind)])?;
+        bpf::set_output_event(array, cpu.0, event.as_fd()).context("cannot set a BPF output")
+    }
+
+    pub fn set_recording(&self, cpu: Cpu, since: Option<Timestamp>) {
+        self.cpus.set_word(
+            cpu.0 as usize,
+            offset_of!(CpuState, recording_since),
+            since.unwrap_or_default().0,
+        );
+    }
+
+    /// Replaces `--filter`, for the next sample on each CPU.
+    pub fn set_filter(&mut self, filter: Option<&crate::filter::Filter>, plan: &Plan, last_cpu: Cpu) {
+        let bank = self.filters.as_mut().map_or(0, |filters| filters.fill_spare_bank(filter, plan));
+        for cpu in 0..=last_cpu.0 as usize {
+            self.cpus.set_word(cpu, offset_of!(CpuState, filter_bank), bank as u64);
+            let keeps_idle = filter.is_some_and(|filter| filter.names_idle());
+            self.cpus.set_word(cpu, offset_of!(CpuState, keeps_idle), keeps_idle.into());
+        }
+    }
+
+    /// A process or thread that the user named has ended, and its id may go to an outsider.
+    pub fn forget_root(&mut self, id: u32) {
+        if let Some(Ok(mut roots)) = self.ebpf.map_mut("ROOTS").map(HashMap::<_, u32, u8>::try_from) {
+            let _ = roots.remove(&id);
+        }
+    }
+
+    /// Where each thread stands with the scheduler.
+    pub fn wait_states(&self) -> Vec<WaitState> {
+        self.entries::<u64, [u8; size_of::<WaitState>()]>("WAITS")
+            .map(|(_, state)| bytemuck::cast(state))
+            .collect()
+    }
+
+    /// The event of each timed call that has not returned.
+    pub fn open_calls(&self) -> Vec<EventId> {
+        let key = bytemuck::cast::<[u64; 3], tracer_common::maps::CallKey>;
+        self.entries::<[u64; 3], u64>("CALLS").map(|(call, _)| EventId(key(call).event as u16)).collect()
+    }
+
+    /// An entry that is removed meanwhile restarts the kernel's walk, so some may come twice.
+    fn entries<K: aya::Pod + Ord, V: aya::Pod>(
+        &self,
+        name: &str,
+    ) -> impl Iterator<Item = (K, V)> + use<K, V> {
+        let map = self.ebpf.map(name).and_then(|map| HashMap::<_, K, V>::try_from(map).ok());
+        let distinct: std::collections::BTreeMap<K, V> =
+            map.iter().flat_map(HashMap::iter).flatten().collect();
+        distinct.into_iter()
+    }
+}
+
+fn settings(plan: &Plan, target: &Target) -> anyhow::Result<Settings> {
+    let namespace = PidNamespace::of(None);
+    let mut settings = Settings {
+        pid_namespace_device: namespace.map_or(0, |namespace| namespace.device),
+        pid_namespace_inode: namespace.map_or(0, |namespace| namespace.inode),
+        event_count: plan.events.len() as u32,
+        wait_event: plan.wait_event.map_or(NO_EVENT, |event| event.0.into()),
+        is_aarch64: cfg!(target_arch = "aarch64").into(),
+        can_measure_stacks: Path::new("/sys/kernel/btf/vmlinux").exists().into(),
+        ..Settings::default()
+    };
+    let is_nested = |pid| namespace.is_some() && PidNamespace::of(Some(pid)) != namespace;
+    if let Some(pid) = target.roots().into_iter().flatten().find(|&pid| is_nested(pid)) {
+        bail!("process {pid} is in a pid namespace below this container's, where BPF cannot tell its id");
+    }
+    settings.target = match target {
+        Target::Machine => target::MACHINE,
+        Target::Processes(_) | Target::OwnProcesses(_) => target::PROCESSES,
+        Target::Threads(_) => target::THREADS,
+        Target::Command(pid) => {
+            settings.command_pid = pid.0;
+            target::COMMAND
+        }
+        Target::Cgroup(cgroup) => {
+            settings.cgroup_id = cgroup.id.context("BPF cannot test for a cgroup of version 1")?;
+            target::CGROUP
+        }
+    };
+    Ok(settings)
+}
+
+fn event_config(event: &Event, context: Option<Context>) -> EventConfig {
+    let mut dynamic_fields = [0; 4];
+    // The kernel lays dynamic data out in the order of the fields, so the last ones tell where it ends.
+    let dynamic = event.fields.iter().rev().filter_map(|field| match field.placement {
+        Placement::Fixed => None,
+        Placement::Dynamic => Some(field.offset),
+        Placement::Relative => Some(field.offset | RELATIVE),
+    });
+    dynamic_fields.iter_mut().zip(dynamic).for_each(|(slot, field)| *slot = field);
+    EventConfig {
+        period: match event.rate {
+            Rate::Period(period) => period,
+            Rate::Frequency(_) => 0,
+        },
+        fixed_size: event.fields.iter().map(|field| field.offset + field.size).fold(8, u16::max),
+        dynamic_fields,
+        output: match event.call_graph {
+            CallGraph::None => output::PLAIN,
+            CallGraph::FramePointers => output::CHAIN,
+            CallGraph::Whole => output::STACK,
+        },
+        context: context.unwrap_or(Context::Kernel) as u8,
+        drops_idle: event.kind.is_on_cpu().into(),
+        ..EventConfig::default()
+    }
+}

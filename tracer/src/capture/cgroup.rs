@@ -1,0 +1,96 @@
+//! Finding cgroups, and the CPUs that a cpuset allows.
+
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+
+use super::topology;
+use crate::model::{Cpu, Pid};
+
+pub struct Cgroup {
+    /// Its path within the hierarchy.
+    pub name: String,
+    pub path: PathBuf,
+    pub folder: File,
+    /// What BPF knows it by. `None` in a version 1 hierarchy.
+    pub id: Option<u64>,
+}
+
+/// Where the version 1 hierarchy with `controller` is mounted, or the version 2 one for `None`.
+fn mount_point(controller: Option<&str>) -> Option<PathBuf> {
+    let mounts = fs::read("/proc/self/mounts").ok()?;
+    String::from_utf8_lossy(&mounts).lines().find_map(|line| {
+        let &[_, path, kind, options, ..] = &line.split(' ').collect::<Vec<_>>()[..] else { return None };
+        let found = match controller {
+            Some(controller) => kind == "cgroup" && options.split(',').any(|option| option == controller),
+            None => kind == "cgroup2",
+        };
+        found.then(|| path.into())
+    })
+}
+
+/// `name` within the hierarchy at `root`, whether or not it starts with that.
+fn locate(root: &Path, name: &str) -> PathBuf {
+    let name = Path::new(name);
+    root.join(name.strip_prefix(root).or_else(|_| name.strip_prefix("/")).unwrap_or(name))
+}
+
+/// The id of a version 2 cgroup, which is its folder's inode number.
+pub fn id_of(name: &str) -> Option<u64> {
+    fs::metadata(locate(&mount_point(None)?, name))
+        .ok()
+        .filter(fs::Metadata::is_dir)
+        .map(|folder| folder.ino())
+}
+
+impl Cgroup {
+    /// Opens `name` in the hierarchy that perf events follow.
+    pub fn open(name: &str) -> anyhow::Result<Self> {
+        let version_1 = mount_point(Some("perf_event"));
+        let root =
+            version_1.clone().or_else(|| mount_point(None)).context("no cgroup hierarchy is mounted")?;
+        let path = locate(&root, name.trim());
+        if !path.is_dir() {
+            bail!("there is no cgroup `{name}` in {}; /proc/PID/cgroup shows a process's", root.display());
+        }
+        let folder = File::open(&path).with_context(|| format!("cannot open cgroup {}", path.display()))?;
+        let id = version_1.is_none().then_some(folder.metadata()?.ino());
+        let name = format!("/{}", path.strip_prefix(&root)?.display());
+        Ok(Self { name, path, folder, id })
+    }
+
+    /// Those in it and below it.
+    pub fn processes(&self) -> Vec<Pid> {
+        let (mut pids, mut folders) = (Vec::new(), vec![self.path.clone()]);
+        while let Some(folder) = folders.pop() {
+            let listed = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
+            pids.extend(listed.lines().filter_map(|line| line.parse().ok()).map(Pid));
+            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+            folders.extend(entries.map(|entry| entry.path()).filter(|path| path.is_dir()));
+        }
+        pids
+    }
+
+    pub fn cpu_ns(&self) -> Option<u64> {
+        let statistics = fs::read_to_string(self.path.join("cpu.stat")).ok()?;
+        Some(
+            statistics.lines().find_map(|line| line.strip_prefix("usage_usec "))?.parse::<u64>().ok()? * 1000,
+        )
+    }
+
+    pub fn allowed_cpus(&self) -> Option<Vec<Cpu>> {
+        topology::read_list(self.path.join("cpuset.cpus.effective"))
+    }
+}
+
+/// The CPUs of a process's cpuset. Its affinity would not do, since it may change that itself.
+pub fn allowed_cpus(pid: Pid) -> Option<Vec<Cpu>> {
+    let cpuset = fs::read_to_string(format!("/proc/{pid}/cpuset")).ok()?;
+    let (root, file) = match mount_point(Some("cpuset")) {
+        Some(root) => (root, "cpuset.effective_cpus"),
+        None => (mount_point(None)?, "cpuset.cpus.effective"),
+    };
+    topology::read_list(locate(&root, cpuset.trim_end()).join(file))
+}

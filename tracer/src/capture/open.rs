@@ -1,0 +1,124 @@
+//! Opening each recipe where it reaches: on CPUs, on threads, or once.
+
+use std::collections::HashSet;
+use std::io;
+use std::os::fd::AsFd;
+
+use anyhow::{Context, bail};
+
+use super::Capture;
+use super::recipe::{Hook, Reach, Recipe};
+use super::request::Target;
+use super::rights::refusal;
+use super::station::Station;
+use crate::model::{Cpu, Pid, Tid};
+use crate::sys::perf::{PerfEvent, Watch};
+use crate::sys::procfs;
+
+/// A target that starts threads all the time may never hold still.
+const MAX_SCANS: usize = 32;
+
+fn is_wanted(recipe: &Recipe, station: &Station) -> bool {
+    (station.is_sampled || recipe.is_sideband())
+        && recipe.cpus.as_ref().is_none_or(|cpus| cpus.contains(&station.cpu))
+}
+
+impl Capture {
+    pub(super) fn open_anchors(&mut self, cpu: Cpu) -> anyhow::Result<()> {
+        for recipe in self.recipes.iter().filter(|recipe| recipe.reach == Reach::Anchor) {
+            let (Some(Hook::Program(program, id)), Some(programs)) = (recipe.hook, &mut self.programs) else {
+                continue;
+            };
+            // A uprobe on one thread would not be placed in the children that its process forks.
+            let event = PerfEvent::open(&recipe.attributes, Watch::Everyone, Some(cpu))
+                .map_err(|error| refusal(&recipe.name, &error))?;
+            let link = programs.attach(program, &event, id).with_context(|| format!("on {}", recipe.name))?;
+            self.anchors.push((link, event));
+        }
+        Ok(())
+    }
+
+    /// Opens the CPU-wide events of one online CPU.
+    pub(super) fn open_cpu(&mut self, index: usize) -> anyhow::Result<()> {
+        let station = &self.stations[index];
+        let mut recipes: Vec<_> =
+            (0..).zip(&self.recipes).filter(|(_, recipe)| is_wanted(recipe, station)).collect();
+        // Outputs must be in place before any program that writes to them is enabled.
+        recipes.sort_by_key(|(_, recipe)| recipe.is_switched());
+        for (layout, recipe) in recipes {
+            let watch = match (recipe.reach, &self.target) {
+                (Reach::Cgroup, Target::Cgroup(cgroup)) => Watch::Cgroup(cgroup.folder.as_fd()),
+                (Reach::Cpu, _) => Watch::Everyone,
+                _ => continue,
+            };
+            let explain = |error| refusal(&format!("{} on CPU {}", recipe.name, station.cpu), &error);
+            let event = PerfEvent::open(&recipe.attributes, watch, Some(station.cpu)).map_err(explain)?;
+            let link = match (recipe.hook, &mut self.programs) {
+                (Some(Hook::Program(program, id)), Some(programs)) => {
+                    Some(programs.attach(program, &event, id)?)
+                }
+                (Some(Hook::Output(kind)), Some(programs)) => {
+                    programs.set_output(station.cpu, kind, &event).map(|()| None)?
+                }
+                _ => None,
+            };
+            station
+                .add(event, layout, link, !recipe.is_switched() || self.recording_since.is_some())
+                .map_err(explain)?;
+        }
+        Ok(())
+    }
+
+    /// Opens the per-thread events on every thread of the target, looking again for threads born meanwhile
+    /// until there are none. Gives the number that may have been missed.
+    pub(super) fn open_threads(&self) -> anyhow::Result<usize> {
+        let has_work = self.recipes.iter().any(|recipe| recipe.reach == Reach::Threads);
+        let roots = self.target.roots().filter(|_| has_work).unwrap_or_default();
+        let (mut known, mut opened) = (HashSet::new(), 0);
+        for scan in 0.. {
+            let threads = roots.iter().flat_map(|&pid| procfs::threads(pid).map(move |tid| (pid, tid)));
+            let new: Vec<_> = threads.filter(|&thread| known.insert(thread)).collect();
+            if scan > 0 && !new.is_empty() {
+                self.stations.iter().for_each(|station| station.lock().routes.expect_twins());
+            }
+            for &(pid, tid) in &new {
+                opened += usize::from(self.open_thread(pid, tid)?);
+            }
+            if has_work && opened == 0 && new.is_empty() {
+                bail!("cannot attach to {}: no thread is left that this user may record", self.target);
+            }
+            if new.is_empty() || scan == MAX_SCANS {
+                return Ok(new.len());
+            }
+        }
+        Ok(0)
+    }
+
+    /// False when the thread has ended, or is one of the user's own that cannot be recorded.
+    fn open_thread(&self, pid: Pid, tid: Tid) -> anyhow::Result<bool> {
+        // Any thread of a process may make the mappings that name the samples of the chosen ones.
+        let is_sampled = !matches!(&self.target, Target::Threads(threads) if !threads.contains(&(pid, tid)));
+        let recipes = (0..).zip(&self.recipes).filter(|(_, recipe)| recipe.reach == Reach::Threads);
+        for (layout, recipe) in recipes.filter(|(_, recipe)| is_sampled || recipe.is_sideband()) {
+            let enabled = recipe.is_sideband() && recipe.attributes.enable_on_exec() == 0;
+            for station in self.stations.iter().filter(|station| is_wanted(recipe, station)) {
+                let event = PerfEvent::open(&recipe.attributes, Watch::Thread(tid), Some(station.cpu));
+                let Err(error) = event.and_then(|event| station.add(event, layout, None, enabled)) else {
+                    continue;
+                };
+                let denied = error.kind() == io::ErrorKind::PermissionDenied;
+                if error.raw_os_error() == Some(libc::ESRCH)
+                    || (denied && matches!(self.target, Target::OwnProcesses(_)))
+                {
+                    return Ok(false);
+                }
+                let owner = procfs::user_of(pid).filter(|&owner| owner != rustix::process::getuid().as_raw());
+                if let Some(owner) = owner.filter(|_| denied) {
+                    bail!("cannot attach to process {pid}, which belongs to user {owner}; run with sudo");
+                }
+                return Err(refusal(&format!("{} on thread {tid}", recipe.name), &error));
+            }
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,223 @@
+//! The events of a recording: the request, with defaults filled in and fitted to what may be opened here.
+
+use anyhow::{bail, ensure};
+use std::mem::offset_of;
+use tracer_common::maps::WaitFields;
+
+use super::request::Request;
+use super::rights::{self, Rights};
+use super::ring::Role;
+use crate::event::{self, EventSpec, Probe};
+use crate::filter::Filter;
+use crate::model::{CallGraph, Context, Event, EventId, EventKind, Field, FieldKind, Placement, Rate, nanos};
+use crate::sys::perf::{self, abi};
+use crate::sys::procfs::kernel_setting;
+
+/// Not a round number, so that sampling does not keep step with the program's own timers.
+const DEFAULT_FREQUENCY: u64 = 999;
+/// The kernel silently stretches a shorter clock period to this.
+const MIN_CLOCK_PERIOD_NS: u64 = 10_000;
+const MAX_EVENTS: usize = 4096;
+
+pub const OFF_CPU: &str = "off-cpu";
+
+/// A perf event that yields an event's samples, or part of them.
+pub struct Source {
+    pub event: EventId,
+    pub role: Role,
+    pub spec: EventSpec,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub events: Vec<Event>,
+    /// For each event, the context that all its samples have, if they do.
+    pub contexts: Vec<Option<Context>>,
+    pub sources: Vec<Source>,
+    /// The events that `--filter` does not apply to, each with the filter that does.
+    pub own_filters: Vec<(EventId, Option<Filter>)>,
+    pub wait_event: Option<EventId>,
+    /// What the recording will lack.
+    pub notes: Vec<String>,
+}
+
+impl Plan {
+    pub fn new(request: &Request, rights: Rights) -> anyhow::Result<Self> {
+        let mut plan = Self::default();
+        if !rights.kernel {
+            plan.notes
+                .push(format!("kernel time is not seen, only user space; to see it, {}", rights::cure(1)));
+        }
+        for parts in request.events.chunk_by(|a, b| a.event.name == b.event.name) {
+            let parts = plan.with_fallback(parts)?;
+            if !plan.events.iter().any(|event| event.name == parts[0].event.name) {
+                plan.add_sampled(&parts[0].event.name, &parts, request, rights)?;
+            }
+        }
+        if let Some(minimum) = request.off_cpu {
+            plan.add_waits(nanos(minimum), request, rights);
+        }
+        for condition in &request.conditions {
+            let mut parts = condition.parts.clone();
+            parts.iter_mut().for_each(|part| part.rate = part.rate.or(Some(Rate::Period(1))));
+            let event = plan.add_sampled(&condition.name, &parts, request, rights)?;
+            plan.events[event.index()].call_graph = request.call_graph.unwrap_or(CallGraph::Whole);
+            plan.own_filters.push((event, condition.filter.clone()));
+        }
+        for function in &request.timed_functions {
+            let event = plan.add(
+                interval(&function.name, EventKind::Call, nanos(function.minimum), request),
+                Some(Context::User),
+            );
+            plan.own_filters.push((event, None));
+            for copy in &function.copies {
+                plan.sources.push(Source { event, role: Role::CallEntry(event), spec: copy.entry.clone() });
+                let exits = copy.exits.iter().map(|exit| Source {
+                    event,
+                    role: Role::CallExit(event),
+                    spec: exit.clone(),
+                });
+                plan.sources.extend(exits);
+            }
+        }
+        ensure!(
+            plan.events.len() <= MAX_EVENTS,
+            "{} events are more than the limit of {MAX_EVENTS}",
+            plan.events.len()
+        );
+        for filter in
+            request.filter.iter().chain(plan.own_filters.iter().filter_map(|(_, filter)| filter.as_ref()))
+        {
+            filter.check(&plan.events)?;
+        }
+        Ok(plan)
+    }
+
+    fn add(&mut self, event: Event, context: Option<Context>) -> EventId {
+        self.events.push(event);
+        self.contexts.push(context);
+        EventId(self.events.len() as u16 - 1)
+    }
+
+    /// `cpu-clock` in place of cycles that cannot be sampled.
+    fn with_fallback(&mut self, parts: &[EventSpec]) -> anyhow::Result<Vec<EventSpec>> {
+        let EventSpec { event, rate, .. } = &parts[0];
+        if event.kind != EventKind::Cycles || perf::can_open(event.perf_type, event.perf_config) {
+            return Ok(parts.to_vec());
+        }
+        self.notes.push(format!("this machine has no PMU to sample {}, so cpu-clock stands in", event.name));
+        let modifier = match (event.excludes_kernel, event.excludes_user) {
+            (true, false) => ":u",
+            (false, true) => ":k",
+            _ => "",
+        };
+        let mut clock = event::parse(&[format!("cpu-clock{modifier}")])?;
+        clock[0].rate = *rate;
+        Ok(clock)
+    }
+
+    fn add_sampled(
+        &mut self,
+        name: &str,
+        parts: &[EventSpec],
+        request: &Request,
+        rights: Rights,
+    ) -> anyhow::Result<EventId> {
+        let first = &parts[0];
+        let mut event = Event { name: name.into(), ..first.event.clone() };
+        event.rate = rate(first, request.rate, &mut self.notes)?;
+        let default_graph = if event.kind.is_on_cpu() { CallGraph::Whole } else { CallGraph::None };
+        event.call_graph = request.call_graph.unwrap_or(default_graph);
+        let context = match (&first.probe, event.kind) {
+            (Some(Probe::User { .. }), _) => Some(Context::User),
+            (_, EventKind::Tracepoint | EventKind::Probe) => Some(Context::Kernel),
+            _ => None,
+        };
+        if !rights.kernel {
+            let scheduler_events = [abi::PERF_COUNT_SW_CONTEXT_SWITCHES, abi::PERF_COUNT_SW_CPU_MIGRATIONS];
+            let in_scheduler = event.perf_type == abi::PERF_TYPE_SOFTWARE
+                && scheduler_events.map(u64::from).contains(&event.perf_config);
+            if event.excludes_user || in_scheduler || context == Some(Context::Kernel) {
+                bail!("cannot record {name}, which happens in the kernel; {}", rights::cure(1));
+            }
+            event.excludes_kernel = true;
+        }
+        let event = self.add(event, context);
+        self.sources.extend(parts.iter().map(|spec| Source {
+            event,
+            role: Role::Sample(event),
+            spec: spec.clone(),
+        }));
+        Ok(event)
+    }
+
+    fn add_waits(&mut self, minimum_ns: u64, request: &Request, rights: Rights) {
+        if !rights.kernel {
+            self.notes.push(format!(
+                "waits have their durations, but stacks are missing; for stacks, {}",
+                rights::cure(1)
+            ));
+        }
+        let field = |name: &str, offset: usize, size| Field {
+            name: name.into(),
+            offset: offset as u16,
+            size,
+            placement: Placement::Fixed,
+            kind: FieldKind::Integer { signed: false },
+        };
+        let fields = vec![
+            field("runqueue_ns", offset_of!(WaitFields, runqueue_ns), 8),
+            field("waker_pid", offset_of!(WaitFields, waker_pid), 4),
+            field("waker_tid", offset_of!(WaitFields, waker_tid), 4),
+            field("preempted", offset_of!(WaitFields, preempted), 1),
+            field("open_start", offset_of!(WaitFields, open_start), 1),
+            field("open_end", offset_of!(WaitFields, open_end), 1),
+        ];
+        let event = Event { fields, ..interval(OFF_CPU, EventKind::Wait, minimum_ns, request) };
+        self.wait_event = Some(self.add(event, Some(Context::Kernel)));
+    }
+}
+
+fn interval(name: &str, kind: EventKind, minimum_ns: u64, request: &Request) -> Event {
+    Event {
+        name: name.into(),
+        kind,
+        rate: Rate::Period(minimum_ns),
+        call_graph: request.call_graph.unwrap_or(CallGraph::Whole),
+        perf_type: abi::PERF_TYPE_SOFTWARE,
+        perf_config: abi::PERF_COUNT_SW_BPF_OUTPUT.into(),
+        ..Event::default()
+    }
+}
+
+pub fn max_frequency() -> u64 {
+    let allowed = kernel_setting("perf_event_max_sample_rate").map_or(u64::MAX, |rate| rate.max(1) as u64);
+    allowed.min(1_000_000_000 / MIN_CLOCK_PERIOD_NS)
+}
+
+/// `-F` is for sampling, and leaves tracepoints and probes at every hit; `-c` is for all events.
+fn rate(spec: &EventSpec, asked: Option<Rate>, notes: &mut Vec<String>) -> anyhow::Result<Rate> {
+    let Event { name, kind, .. } = &spec.event;
+    let is_traced = matches!(kind, EventKind::Tracepoint | EventKind::Probe);
+    let ceiling = max_frequency();
+    Ok(match spec.rate.or(asked) {
+        Some(Rate::Frequency(_)) if is_traced && spec.rate.is_some() => {
+            bail!("{name} cannot be sampled at a frequency; give it `period=`")
+        }
+        Some(Rate::Frequency(_)) | None if is_traced => Rate::Period(1),
+        Some(Rate::Period(period)) if *kind == EventKind::Clock && period < MIN_CLOCK_PERIOD_NS => bail!(
+            "a period of {period} is too short for {name}, which counts nanoseconds: the least is \
+             {MIN_CLOCK_PERIOD_NS}. To give another event a period of its own, write `page-faults/period={period}/`"
+        ),
+        Some(Rate::Period(period)) => Rate::Period(period),
+        Some(Rate::Frequency(frequency)) => {
+            if frequency > ceiling {
+                notes.push(format!(
+                    "{name} is sampled at {ceiling} Hz, not {frequency}: kernel.perf_event_max_sample_rate or the timer allows no more"
+                ));
+            }
+            Rate::Frequency(frequency.min(ceiling))
+        }
+        None => Rate::Frequency(DEFAULT_FREQUENCY.min(ceiling)),
+    })
+}

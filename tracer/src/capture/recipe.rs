@@ -1,0 +1,276 @@
+//! The perf events that a plan needs. This is where the two modes differ.
+
+use tracer_common::maps::output;
+
+use super::bpf::Program;
+use super::plan::{Plan, Source};
+use super::request::{Request, Target};
+use super::rights::Rights;
+use super::ring::{Layout, Role};
+use crate::event::{self, EventSpec, Probe};
+use crate::model::{CallGraph, Cpu, Event, EventId, EventKind, Placement, Rate};
+use crate::resolve::REGISTER_MASK;
+use crate::sys::perf::{self, Attributes, abi};
+use crate::sys::procfs::PidNamespace;
+
+/// `PERF_REG_ARM64_SP` or `PERF_REG_X86_SP`.
+pub const STACK_POINTER: u32 = if cfg!(target_arch = "aarch64") { 31 } else { 7 };
+
+/// How to open one perf event, wherever it is needed.
+pub struct Recipe {
+    /// For messages.
+    pub name: String,
+    pub attributes: Attributes,
+    /// Holds the string that `attributes` points to.
+    pub probe: Option<Probe>,
+    pub layout: Layout,
+    pub reach: Reach,
+    /// The CPUs that have its PMU, when not all do.
+    pub cpus: Option<Vec<Cpu>>,
+    pub hook: Option<Hook>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// On each CPU, for each thread of the target. Children inherit it.
+    Threads,
+    /// On each CPU, for all that runs there.
+    Cpu,
+    /// On each CPU, for the target cgroup.
+    Cgroup,
+    /// Once, only to hang a program on: a tracepoint's or probe's program runs on every CPU.
+    Anchor,
+}
+
+#[derive(Clone, Copy)]
+pub enum Hook {
+    Program(Program, EventId),
+    /// The event is where programs send samples of this kind.
+    Output(u8),
+}
+
+impl Recipe {
+    /// Side-band is needed on every CPU and from the very start, also while sampling is paused.
+    pub fn is_sideband(&self) -> bool {
+        self.layout.role == Role::Sideband
+    }
+
+    /// Whether it is turned on and off as recording starts and stops.
+    pub fn is_switched(&self) -> bool {
+        !self.is_sideband() && !matches!(self.hook, Some(Hook::Output(_))) && self.reach != Reach::Anchor
+    }
+
+    fn new(name: &str, attributes: Attributes, layout: Layout, reach: Reach) -> Self {
+        Self { name: name.into(), attributes, probe: None, layout, reach, cpus: None, hook: None }
+    }
+}
+
+pub struct Recipes<'a> {
+    pub request: &'a Request,
+    pub plan: &'a Plan,
+    pub target: &'a Target,
+    pub rights: Rights,
+    pub stack_bytes: u32,
+    pub uses_bpf: bool,
+}
+
+impl Recipes<'_> {
+    /// The index of a recipe is the id of its layout.
+    pub fn all(&self) -> Vec<Recipe> {
+        let mut recipes = vec![self.sideband()];
+        recipes.extend(self.plan.sources.iter().map(|source| self.source(source)));
+        let raw_waits = self.plan.wait_event.filter(|_| !self.uses_bpf);
+        if self.request.switch_events || raw_waits.is_some() {
+            recipes.push(self.switches(raw_waits));
+        }
+        if let Some(waits) = raw_waits.filter(|_| self.rights.kernel) {
+            recipes.push(self.switch_stacks(&self.plan.events[waits.index()]));
+            recipes.extend(self.wakers());
+        }
+        if self.uses_bpf {
+            recipes.extend(self.outputs());
+        }
+        for recipe in &mut recipes {
+            let (at_exec, is_switched) = (matches!(self.target, Target::Command(_)), recipe.is_switched());
+            let attributes = &mut recipe.attributes;
+            recipe.layout.apply(attributes);
+            attributes.read_format = if self.rights.counts_lost { abi::PERF_FORMAT_LOST.into() } else { 0 };
+            if recipe.reach == Reach::Threads {
+                attributes.set_inherit((!is_switched || !matches!(self.target, Target::Threads(_))).into());
+                attributes
+                    .set_enable_on_exec((at_exec && (!is_switched || self.request.starts_at_exec)).into());
+            }
+            recipe.layout.sees_outsiders = recipe.reach == Reach::Cpu && recipe.hook.is_none();
+        }
+        recipes
+    }
+
+    /// Where an event goes that no BPF program guards. Only raw mode pays for descriptors on each thread.
+    fn plain_reach(&self) -> Reach {
+        match self.target {
+            Target::Cgroup(_) => Reach::Cgroup,
+            Target::Machine => Reach::Cpu,
+            Target::Processes(_) | Target::Threads(_) if self.uses_bpf => Reach::Cpu,
+            _ => Reach::Threads,
+        }
+    }
+
+    fn sideband(&self) -> Recipe {
+        let mut attributes = perf::dummy();
+        // `mmap2` only chooses the form of the record that `mmap` asks for.
+        attributes.set_mmap(1);
+        attributes.set_mmap2(1);
+        attributes.set_build_id(self.rights.build_ids.into());
+        attributes.set_comm(1);
+        attributes.set_comm_exec(1);
+        attributes.set_task(1);
+        attributes.set_ksymbol((self.rights.kernel && self.rights.kernel_symbols).into());
+        Recipe::new(
+            "the event that follows processes",
+            attributes,
+            Layout::new(Role::Sideband),
+            self.plain_reach(),
+        )
+    }
+
+    fn switches(&self, waits: Option<EventId>) -> Recipe {
+        let mut attributes = perf::dummy();
+        attributes.set_context_switch(1);
+        Recipe::new("context switches", attributes, Layout::new(Role::Switches(waits)), self.plain_reach())
+    }
+
+    fn switch_stacks(&self, waits: &Event) -> Recipe {
+        let attributes =
+            every_occurrence(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CONTEXT_SWITCHES.into());
+        Recipe::new(
+            "context-switches",
+            attributes,
+            self.layout(Role::SwitchStack, waits.call_graph),
+            self.plain_reach(),
+        )
+    }
+
+    /// The kernel also gives `sched_waking` to the events of the thread that is woken. Its ids are those of
+    /// the initial pid namespace.
+    fn wakers(&self) -> Option<Recipe> {
+        let name = "sched:sched_waking";
+        let event = event::parse(&[name.into()]).ok()?.pop()?.event;
+        let tid_offset = event.fields.iter().find(|field| field.name == "pid")?.offset;
+        let layout = Layout { has_payload: true, ..Layout::new(Role::Waking { tid_offset }) };
+        let mut attributes = every_occurrence(event.perf_type, event.perf_config);
+        layout.apply(&mut attributes);
+        let opens = perf::PerfEvent::open(&attributes, perf::Watch::CallingThread, None).is_ok();
+        let reach = if self.plain_reach() == Reach::Cgroup { Reach::Cpu } else { self.plain_reach() };
+        (opens && PidNamespace::of(None).is_none()).then(|| Recipe::new(name, attributes, layout, reach))
+    }
+
+    fn layout(&self, role: Role, call_graph: CallGraph) -> Layout {
+        let mut layout = Layout { has_chain: call_graph != CallGraph::None, ..Layout::new(role) };
+        if call_graph == CallGraph::Whole {
+            (layout.register_mask, layout.stack_bytes) = (REGISTER_MASK, self.stack_bytes);
+        }
+        layout
+    }
+
+    fn source(&self, &Source { event: id, role, ref spec }: &Source) -> Recipe {
+        let event = &self.plan.events[id.index()];
+        let (attributes, probe) = source_attributes(spec, event);
+        let mut recipe = Recipe::new(&event.name, attributes, Layout::new(role), self.plain_reach());
+        (recipe.probe, recipe.cpus) = (probe, spec.cpus.clone());
+
+        if self.uses_bpf && suits_bpf(spec) {
+            let is_condition = self.plan.own_filters.iter().any(|(own, _)| *own == id);
+            let program = match (role, event.kind) {
+                (Role::CallEntry(_), _) => Program::CallEntry,
+                (Role::CallExit(_), _) => Program::CallExit,
+                (_, EventKind::Probe) => Program::Probe,
+                (_, EventKind::Tracepoint) if is_condition => Program::Trigger,
+                (_, EventKind::Tracepoint) => Program::Tracepoint,
+                _ => Program::Counter,
+            };
+            recipe.reach = if program == Program::Counter { Reach::Cpu } else { Reach::Anchor };
+            recipe.hook = Some(Hook::Program(program, id));
+            return recipe;
+        }
+
+        let call_graph = if matches!(role, Role::CallEntry(_)) { CallGraph::None } else { event.call_graph };
+        recipe.layout = self.layout(role, call_graph);
+        recipe.layout.has_payload = event.kind == EventKind::Tracepoint;
+        recipe.layout.has_period = match (event.kind, event.rate) {
+            // Some tracepoints count more than 1 a hit, and without this flag give a sample for each unit.
+            (EventKind::Tracepoint, Rate::Period(1)) => true,
+            // With this flag, a software event of fixed period would be sampled on every occurrence.
+            (EventKind::Clock, _) | (_, Rate::Period(_)) => false,
+            (_, Rate::Frequency(_)) => true,
+        };
+        if event.kind == EventKind::Call {
+            recipe.layout.register_mask |= 1 << STACK_POINTER;
+        }
+        // An inherited probe makes the target's fork fail. And these tracepoints also go to the events of
+        // the task that they are about, which would give some hits twice and others from outsiders.
+        let crosses_tasks = ["sched_wak", "sched_stat_"].iter().any(|stem| spec.event.name.contains(stem));
+        if recipe.reach == Reach::Threads && (recipe.probe.is_some() || crosses_tasks) {
+            recipe.reach = Reach::Cpu;
+        }
+        recipe
+    }
+
+    fn outputs(&self) -> Vec<Recipe> {
+        let smaller = output::STACK_SIZES.map(|size| size.min(self.stack_bytes));
+        let stacks = (output::STACK..).zip(smaller.into_iter().chain([self.stack_bytes]));
+        let kinds = [(output::PLAIN, CallGraph::None, 0), (output::CHAIN, CallGraph::FramePointers, 0)]
+            .into_iter()
+            .chain(stacks.map(|(kind, size)| (kind, CallGraph::Whole, size)));
+        let used =
+            kinds.filter(|(_, graph, _)| self.plan.events.iter().any(|event| event.call_graph == *graph));
+        used.map(|(kind, call_graph, stack_bytes)| {
+            let attributes = every_occurrence(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_BPF_OUTPUT.into());
+            let layout = Layout { has_payload: true, stack_bytes, ..self.layout(Role::Tagged, call_graph) };
+            Recipe {
+                hook: Some(Hook::Output(kind)),
+                ..Recipe::new("a BPF output event", attributes, layout, Reach::Cpu)
+            }
+        })
+        .collect()
+    }
+}
+
+/// Whether a program sees all of what the event's own samples would hold. It does not see a precise event's
+/// exact registers, nor the user strings that newer kernels add to system call tracepoints.
+fn suits_bpf(spec: &EventSpec) -> bool {
+    let has_strings = spec.event.fields.iter().any(|field| field.placement != Placement::Fixed);
+    spec.precise_ip == 0 && !(has_strings && spec.event.format.starts_with("name: sys_enter_"))
+}
+
+pub fn every_occurrence(perf_type: u32, config: u64) -> Attributes {
+    let mut attributes = perf::attributes(perf_type, config);
+    attributes.sample_period = 1;
+    attributes.set_exclude_kernel(0);
+    attributes.set_exclude_callchain_kernel(0);
+    attributes
+}
+
+fn source_attributes(spec: &EventSpec, event: &Event) -> (Attributes, Option<Probe>) {
+    let mut attributes = every_occurrence(spec.event.perf_type, spec.event.perf_config);
+    match event.rate {
+        _ if event.kind.is_interval() => {}
+        Rate::Period(period) => attributes.sample_period = period,
+        Rate::Frequency(frequency) => {
+            attributes.set_freq(1);
+            attributes.sample_freq = frequency;
+        }
+    }
+    attributes.set_exclude_user(event.excludes_user.into());
+    attributes.set_exclude_kernel(event.excludes_kernel.into());
+    attributes.set_exclude_callchain_kernel(event.excludes_kernel.into());
+    // Some PMUs take no exclusion at all, and probes must not have one that they cannot honour.
+    attributes.set_exclude_hv((event.excludes_user || event.excludes_kernel).into());
+    attributes.set_precise_ip(spec.precise_ip.into());
+    let probe = spec.probe.clone();
+    (attributes.config1, attributes.config2) = match &probe {
+        Some(Probe::User { path, offset }) => (path.as_ptr().expose_provenance() as u64, offset.0),
+        Some(Probe::Kernel { symbol }) => (symbol.as_ptr().expose_provenance() as u64, 0),
+        None => (spec.config1, spec.config2),
+    };
+    (attributes, probe)
+}

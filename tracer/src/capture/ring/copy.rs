@@ -1,0 +1,159 @@
+//! Copying records out of a ring, which is all that the drain does with them.
+//!
+//! In the copy, a record's id is replaced by its layout, and a stack is cut down to the part that was used.
+
+use rustc_hash::FxHashMap;
+
+use super::layout::{Header, Layout, LayoutId, SAMPLE_ID, SAMPLE_THREAD, SAMPLE_TIME, STACK_SHED, TRAILER};
+use crate::merge::{Chunk, Entry};
+use crate::model::{Cpu, EventId, Timestamp};
+use crate::sys::perf::abi;
+use crate::sys::ring::Unread;
+
+/// How long a thread's records must stay away from one event before its twin may speak for it.
+const CLAIM_NS: u64 = 10_000_000_000;
+
+/// The events that write to one ring.
+#[derive(Default)]
+pub struct Routes {
+    layouts: FxHashMap<u64, LayoutId>,
+    /// A thread born while we attach may both inherit events and get its own, and nothing tells which. So
+    /// when any was born, each thread is heard only through the first event that speaks for it.
+    claims: Option<FxHashMap<(u32, LayoutId), (u64, Timestamp)>>,
+}
+
+impl Routes {
+    pub fn add(&mut self, id: u64, layout: LayoutId) {
+        self.layouts.insert(id, layout);
+    }
+
+    pub fn expect_twins(&mut self) {
+        self.claims.get_or_insert_default();
+    }
+
+    #[inline]
+    fn is_twin(&mut self, tid: u32, layout: LayoutId, id: u64, time: Timestamp) -> bool {
+        let Some(claims) = &mut self.claims else { return false };
+        if claims.len() == claims.capacity() {
+            claims.retain(|_, (_, last)| time.since(*last) < CLAIM_NS);
+            claims.reserve(claims.len());
+        }
+        let claim = claims.entry((tid, layout)).or_insert((id, time));
+        let is_twin = claim.0 != id && time.since(claim.1) < CLAIM_NS;
+        if !is_twin {
+            *claim = (id, time);
+        }
+        is_twin
+    }
+}
+
+/// What one visit to a ring found, besides the records.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Visit {
+    /// Without the unused part of stack copies, which is never read.
+    pub bytes_read: u64,
+    /// As the ring tells it: of all events together, and only once a later record has fitted.
+    pub lost: u64,
+    pub unknown: u64,
+    pub throttled: Vec<Option<EventId>>,
+    pub newest: Option<Timestamp>,
+}
+
+pub struct Copier<'a> {
+    pub layouts: &'a [Layout],
+    pub chunk: &'a mut Chunk,
+    /// The records that the resolver wants to see at once: mappings, names and forks.
+    pub urgent: &'a mut Vec<Entry>,
+    /// The recorder is behind: keep call chains, and leave stacks in the ring.
+    pub sheds_stacks: bool,
+}
+
+impl Copier<'_> {
+    pub fn copy(&mut self, unread: Unread<'_>, cpu: Cpu, routes: &mut Routes) -> Visit {
+        let mut visit = Visit::default();
+        let mut start = 0;
+        while let Some(header) = unread.get(start).map(Header::new) {
+            if header.words == 0 || start + header.words > unread.len() {
+                visit.unknown += 1;
+                break;
+            }
+            let before = self.chunk.words.len();
+            if self.copy_record(&unread, start, header, cpu, routes, &mut visit).is_none() {
+                visit.unknown += 1;
+            }
+            let copied = self.chunk.words.len() - before;
+            visit.bytes_read += 8 * if copied == 0 { header.words } else { copied } as u64;
+            start += header.words;
+        }
+        visit
+    }
+
+    /// `None` for a record of an unknown kind or from an unknown event.
+    #[inline]
+    fn copy_record(
+        &mut self,
+        unread: &Unread<'_>,
+        start: usize,
+        header: Header,
+        cpu: Cpu,
+        routes: &mut Routes,
+        visit: &mut Visit,
+    ) -> Option<()> {
+        let word = |index| if index < header.words { unread.get(start + index) } else { None };
+        let (thread_at, time_at, id_at) = match header.kind {
+            abi::PERF_RECORD_SAMPLE => (SAMPLE_THREAD, SAMPLE_TIME, SAMPLE_ID),
+            abi::PERF_RECORD_LOST => {
+                visit.lost = visit.lost.saturating_add(word(2)?);
+                return Some(());
+            }
+            abi::PERF_RECORD_UNTHROTTLE => return Some(()),
+            abi::PERF_RECORD_THROTTLE
+            | abi::PERF_RECORD_MMAP2
+            | abi::PERF_RECORD_COMM
+            | abi::PERF_RECORD_FORK
+            | abi::PERF_RECORD_EXIT
+            | abi::PERF_RECORD_SWITCH
+            | abi::PERF_RECORD_SWITCH_CPU_WIDE
+            | abi::PERF_RECORD_KSYMBOL
+                if header.words > TRAILER =>
+            {
+                (header.words - 3, header.words - 2, header.words - 1)
+            }
+            _ => return None,
+        };
+        let (id, time) = (word(id_at)?, Timestamp(word(time_at)?));
+        let layout_id = *routes.layouts.get(&id)?;
+        let layout = &self.layouts[layout_id as usize];
+        visit.newest = Some(time);
+        if header.kind == abi::PERF_RECORD_THROTTLE {
+            visit.throttled.push(layout.role.event());
+            return Some(());
+        }
+        if routes.is_twin((word(thread_at)? >> 32) as u32, layout_id, id, time) {
+            return Some(());
+        }
+
+        let words = &mut self.chunk.words;
+        let copy = words.len();
+        if header.kind == abi::PERF_RECORD_SAMPLE && layout.stack_bytes != 0 {
+            let at = layout.stack_position(word)?;
+            // The reserved length comes first, and the used length after the bytes, unless it is 0.
+            let reserved = usize::from(u16::try_from(word(at)?).ok()?);
+            let used = if reserved == 0 { 0 } else { word(at + 1 + reserved / 8)?.min(reserved as u64) };
+            let shed = self.sheds_stacks && used != 0;
+            let kept = at + 1 + if shed { 0 } else { used.div_ceil(8) as usize };
+            unread.copy_to(start, kept, words);
+            words[copy] = Header { words: kept, ..header }.word();
+            words[copy + at] = if shed { STACK_SHED } else { used };
+        } else {
+            unread.copy_to(start, header.words, words);
+        }
+        words[copy + id_at] = layout_id.into();
+        let entry = Entry::new(time, cpu, copy);
+        self.chunk.entries.push(entry);
+        if matches!(header.kind, abi::PERF_RECORD_MMAP2 | abi::PERF_RECORD_COMM | abi::PERF_RECORD_FORK) {
+            self.urgent.push(entry);
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,194 @@
+//! From a copied record to an observation.
+
+use tracer_common::maps::{Tag, Weighted};
+
+use super::layout::{Header, Layout, Role, STACK_SHED, TRAILER};
+use crate::merge::Merged;
+use crate::model::{
+    Address, Context, Cut, Event, EventId, EventKind, FileIdentity, FileOffset, Observation, Observed, Pid,
+    Rate, RawMapping, RawSample, Tid, UserState, until_nul,
+};
+use crate::sys::perf::abi;
+
+/// What is the same in every sample of an event.
+#[derive(Clone, Copy)]
+struct Constants {
+    kind: EventKind,
+    period: Option<u64>,
+    /// Kernels differ in which registers they give a tracepoint, so its context is not taken from them.
+    context: Option<Context>,
+}
+
+pub struct Parser {
+    layouts: Vec<Layout>,
+    events: Vec<Constants>,
+}
+
+struct Cursor<'a>(&'a [u64]);
+
+impl<'a> Cursor<'a> {
+    #[inline]
+    fn words(&mut self, count: usize) -> Option<&'a [u64]> {
+        self.0.split_off(..count)
+    }
+
+    #[inline]
+    fn word(&mut self) -> Option<u64> {
+        self.0.split_off_first().copied()
+    }
+
+    #[inline]
+    fn halves(&mut self) -> Option<(u32, u32)> {
+        self.word().map(|word| (word as u32, (word >> 32) as u32))
+    }
+
+    /// `len` bytes that follow `skip` bytes, and their padding.
+    #[inline]
+    fn bytes(&mut self, skip: usize, len: usize) -> Option<&'a [u8]> {
+        let words = self.words(skip.checked_add(len)?.div_ceil(8))?;
+        Some(&bytemuck::cast_slice(words)[skip..][..len])
+    }
+
+    fn name(self) -> &'a [u8] {
+        until_nul(bytemuck::cast_slice(self.0))
+    }
+}
+
+impl Parser {
+    /// `contexts` has the fixed context of each event that has one.
+    pub fn new(layouts: Vec<Layout>, events: &[Event], contexts: &[Option<Context>]) -> Self {
+        let constants = |(event, &context): (&Event, _)| {
+            let period = match (event.kind, event.rate) {
+                (kind, _) if kind.is_interval() => None,
+                (_, Rate::Period(period)) => Some(period),
+                (EventKind::Clock, Rate::Frequency(frequency)) => Some(1_000_000_000 / frequency),
+                (_, Rate::Frequency(_)) => None,
+            };
+            Constants { kind: event.kind, period, context }
+        };
+        Self { layouts, events: events.iter().zip(contexts).map(constants).collect() }
+    }
+
+    /// `None` for a record that is not as its layout says.
+    #[inline]
+    pub fn parse<'a>(&self, record: Merged<'a>) -> Option<(&Layout, Observation<'a>)> {
+        let header = Header::new(*record.words.first()?);
+        let mut body = Cursor(record.words.get(1..header.words)?);
+        let (layout, (pid, tid), what) = if header.kind == abi::PERF_RECORD_SAMPLE {
+            let layout = self.layouts.get(body.word()? as usize)?;
+            let (ip, ids, _time) = (Address(body.word()?), body.halves()?, body.word()?);
+            (layout, ids, Observed::Sample(self.sample(layout, header, ip, ids == (0, 0), body)?))
+        } else {
+            let fields = Cursor(body.words(body.0.len().checked_sub(TRAILER)?)?);
+            let (current, _time, layout) = (body.halves()?, body.word()?, body.word()?);
+            let (ids, what) = sideband(header, current, fields)?;
+            (self.layouts.get(layout as usize)?, ids, what)
+        };
+        let Merged { time, cpu, late, .. } = record;
+        Some((layout, Observation { time, cpu, pid: Pid(pid), tid: Tid(tid), late, what }))
+    }
+
+    #[inline]
+    fn sample<'a>(
+        &self,
+        layout: &Layout,
+        header: Header,
+        ip: Address,
+        has_no_ids: bool,
+        mut body: Cursor<'a>,
+    ) -> Option<RawSample<'a>> {
+        let mut period = if layout.has_period { body.word()? } else { 0 };
+        let chain =
+            if layout.has_chain { body.word().and_then(|len| body.words(len as usize))? } else { &[] };
+        let mut payload =
+            if layout.has_payload { body.bytes(4, *body.0.first()? as u32 as usize)? } else { &[] };
+        let (mut user, mut cut) = (None, None);
+        let abi = if layout.register_mask == 0 { 0 } else { body.word()? as u32 };
+        if abi != abi::PERF_SAMPLE_REGS_ABI_NONE {
+            let registers = body.words(layout.register_mask.count_ones() as usize)?;
+            let stack_len = if layout.stack_bytes == 0 { 0 } else { body.word()? };
+            let shed = stack_len == STACK_SHED;
+            let stack = if shed { &[] } else { body.bytes(0, stack_len as usize)? };
+            let is_32_bit = abi == abi::PERF_SAMPLE_REGS_ABI_32;
+            user = Some(UserState { is_32_bit, register_mask: layout.register_mask, registers, stack });
+            cut = shed.then_some(Cut::Backlog);
+        }
+
+        let (mut event, mut decided) = (layout.role.event().unwrap_or_default(), false);
+        if layout.role == Role::Tagged {
+            let tag: Tag = bytemuck::pod_read_unaligned(payload.get(..size_of::<Tag>())?);
+            (event, decided) = (EventId(u16::try_from(tag.event).ok()?), tag.undecided == 0);
+            match self.events.get(event.index())?.kind {
+                EventKind::Tracepoint => {}
+                EventKind::Probe => payload = &[],
+                _ => {
+                    let (weighted, fields) = payload.split_at_checked(size_of::<Weighted>())?;
+                    (period, payload) = (bytemuck::pod_read_unaligned::<Weighted>(weighted).period, fields);
+                }
+            }
+        }
+
+        let constants = match layout.role {
+            Role::SwitchStack | Role::Waking { .. } => {
+                Constants { kind: EventKind::Wait, period: None, context: Some(Context::Kernel) }
+            }
+            _ => *self.events.get(event.index())?,
+        };
+        let in_user =
+            u32::from(header.misc) & abi::PERF_RECORD_MISC_CPUMODE_MASK == abi::PERF_RECORD_MISC_USER;
+        let context = match constants.context.unwrap_or(if in_user { Context::User } else { Context::Kernel })
+        {
+            Context::Kernel if has_no_ids => Context::Idle,
+            context => context,
+        };
+        // A timed call's exit still needs its registers, to be paired with its entry.
+        let user = user.filter(|_| cut.is_none() || matches!(layout.role, Role::CallExit(_)));
+        let period = constants.period.unwrap_or(period);
+        Some(RawSample { event, period, ip, context, chain, user, payload, cut, decided })
+    }
+}
+
+/// The thread that a record is about, and what it says.
+fn sideband(
+    header: Header,
+    current: (u32, u32),
+    mut fields: Cursor<'_>,
+) -> Option<((u32, u32), Observed<'_>)> {
+    let flagged = |flag: u32| u32::from(header.misc) & flag != 0;
+    Some(match header.kind {
+        abi::PERF_RECORD_MMAP2 => {
+            let (ids, start, len, offset) =
+                (fields.halves()?, fields.word()?, fields.word()?, fields.word()?);
+            let identity = fields.words(3)?;
+            let identity = if flagged(abi::PERF_RECORD_MISC_MMAP_BUILD_ID) {
+                let bytes: &[u8] = bytemuck::cast_slice(identity);
+                FileIdentity::BuildId(bytes.get(4..4 + usize::from(bytes[0]))?)
+            } else {
+                let (major, minor) = (identity[0] as u32, (identity[0] >> 32) as u32);
+                FileIdentity::Inode { major, minor, inode: identity[1], generation: identity[2] }
+            };
+            let _protection_and_flags = fields.word()?;
+            let (start, offset) = (Address(start), FileOffset(offset));
+            (ids, Observed::Map(RawMapping { start, len, offset, path: fields.name(), identity }))
+        }
+        abi::PERF_RECORD_COMM => (
+            fields.halves()?,
+            Observed::Comm { name: fields.name(), exec: flagged(abi::PERF_RECORD_MISC_COMM_EXEC) },
+        ),
+        abi::PERF_RECORD_FORK | abi::PERF_RECORD_EXIT => {
+            let ((pid, parent_pid), (tid, parent_tid)) = (fields.halves()?, fields.halves()?);
+            let fork = Observed::Fork { parent_pid: Pid(parent_pid), parent_tid: Tid(parent_tid) };
+            ((pid, tid), if header.kind == abi::PERF_RECORD_FORK { fork } else { Observed::Exit })
+        }
+        abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_SWITCH_CPU_WIDE => {
+            let out = Observed::SwitchOut { preempted: flagged(abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) };
+            (current, if flagged(abi::PERF_RECORD_MISC_SWITCH_OUT) { out } else { Observed::SwitchIn })
+        }
+        abi::PERF_RECORD_KSYMBOL => {
+            let (start, (len, type_and_flags)) = (Address(fields.word()?), fields.halves()?);
+            let loaded = (type_and_flags >> 16) & abi::PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER == 0;
+            (current, Observed::KernelSymbol { start, len, name: fields.name(), loaded })
+        }
+        _ => return None,
+    })
+}

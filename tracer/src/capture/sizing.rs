@@ -1,0 +1,80 @@
+//! How large rings and stack copies should be for the events that a recording has.
+
+use crate::model::{CallGraph, Event, EventKind, Rate};
+
+/// The largest copy that leaves room for a call chain in a record, whose size has 16 bits.
+pub const MAX_STACK_BYTES: u32 = 60 << 10;
+/// The ring of a CPU that only carries side-band records, and the least that is chosen for any.
+pub const QUIET_RING_BYTES: u64 = 512 << 10;
+pub const MAX_RING_BYTES: u64 = 1 << 30;
+
+const MAX_DEFAULT_RING_BYTES: u64 = 32 << 20;
+const MAX_DEFAULT_TOTAL_BYTES: u64 = 512 << 20;
+/// Events that fire on their own schedule are assumed to be this busy, on each CPU.
+const FLOOD_RATE: u64 = 500_000;
+/// No stream of stack copies can keep up with a flood, so copies are not made useless by trying.
+const UNTIMED_STACK_RATE: u64 = 1000;
+
+fn samples_per_second(event: &Event) -> u64 {
+    match (event.kind, event.rate) {
+        (_, Rate::Frequency(frequency)) => frequency,
+        (EventKind::Clock, Rate::Period(period)) => 1_000_000_000 / period,
+        (EventKind::Cycles, Rate::Period(period)) => 4_000_000_000 / period,
+        _ if event.call_graph == CallGraph::Whole => UNTIMED_STACK_RATE,
+        (kind, _) if kind.is_interval() => FLOOD_RATE,
+        (_, Rate::Period(period)) => FLOOD_RATE / period,
+    }
+}
+
+/// A ring for each of `cpus` that holds a quarter of a second, within limits on each and on the total.
+pub fn ring_bytes(events: &[Event], switch_events: bool, cpus: usize) -> u64 {
+    let bytes_per_second = |event: &Event| {
+        let record_bytes = match event.call_graph {
+            CallGraph::None => 128,
+            CallGraph::FramePointers => 512,
+            CallGraph::Whole => MAX_STACK_BYTES.into(),
+        };
+        samples_per_second(event) * record_bytes
+    };
+    let wanted =
+        (events.iter().map(bytes_per_second).sum::<u64>() + u64::from(switch_events) * FLOOD_RATE * 32) / 4;
+    let share = 1 << (MAX_DEFAULT_TOTAL_BYTES / cpus.max(1) as u64).ilog2();
+    wanted.next_power_of_two().min(MAX_DEFAULT_RING_BYTES).min(share).max(QUIET_RING_BYTES)
+}
+
+/// A copy that lets a ring hold a tenth of a second of samples, as long as that leaves 8 KiB; and always 16
+/// samples. A size that the user gave yields only to the second rule.
+pub fn stack_bytes(events: &[Event], ring_bytes: u64, asked: Option<u32>) -> u32 {
+    let with_stacks = events.iter().filter(|event| event.call_graph == CallGraph::Whole);
+    let samples = with_stacks.map(samples_per_second).max().unwrap_or(0) / 10;
+    let fitting = (ring_bytes / samples.max(1)).clamp(8 << 10, MAX_STACK_BYTES.into());
+    let bytes = asked.map_or(fitting, u64::from).min(ring_bytes / 16) as u32;
+    // Whole kibibytes read better, and the kernel wants whole words.
+    if bytes < 1024 { bytes.next_multiple_of(8) } else { bytes & !1023 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn clock(frequency: u64, call_graph: CallGraph) -> [Event; 1] {
+        [Event { rate: Rate::Frequency(frequency), call_graph, ..Event::default() }]
+    }
+
+    #[test]
+    fn rings_follow_the_rate_and_the_number_of_cpus() {
+        assert_eq!(ring_bytes(&clock(999, CallGraph::None), false, 2), 512 << 10);
+        assert_eq!(ring_bytes(&clock(999, CallGraph::Whole), false, 2), 16 << 20);
+        assert_eq!(ring_bytes(&clock(10_000, CallGraph::Whole), false, 2), 32 << 20);
+        assert_eq!(ring_bytes(&clock(999, CallGraph::Whole), false, 192), 2 << 20);
+    }
+
+    #[test]
+    fn copies_shrink_with_the_ring() {
+        let events = clock(999, CallGraph::Whole);
+        let sizes =
+            [16 << 20, 4 << 20, 512 << 10, 64 << 10, 4096].map(|ring| stack_bytes(&events, ring, None));
+        assert_eq!(sizes, [60 << 10, 41 << 10, 8 << 10, 4 << 10, 256]);
+        assert_eq!(stack_bytes(&events, 512 << 10, Some(16 << 10)), 16 << 10);
+    }
+}

@@ -1,0 +1,117 @@
+//! One CPU's ring and the events that write to it.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, bail};
+use rustix::process::{Resource, getrlimit};
+
+use super::rights::refusal;
+use super::ring::{LayoutId, Routes};
+use super::sizing::QUIET_RING_BYTES;
+use crate::model::Cpu;
+use crate::sys::perf::{self, PerfEvent, Watch};
+use crate::sys::ring::Ring;
+
+pub struct Station {
+    pub cpu: Cpu,
+    /// Samples are taken here. Other CPUs carry side-band only: a mapping made on one names samples on all.
+    pub is_sampled: bool,
+    /// It belongs to our main thread, so the ring outlives both the target and the CPU going offline.
+    pub owner: PerfEvent,
+    /// The drain holds the lock for one visit; the control thread, to switch or replace events.
+    state: Mutex<State>,
+}
+
+pub struct State {
+    pub ring: Ring,
+    pub routes: Routes,
+    pub feeds: Vec<Feed>,
+}
+
+/// An open event.
+pub struct Feed {
+    /// Detaches our BPF program when dropped.
+    pub _link: Option<OwnedFd>,
+    pub event: PerfEvent,
+    pub layout: LayoutId,
+    /// The lost records that are already in the ledger.
+    pub lost: u64,
+    /// Its CPU went offline, and another event has taken its place.
+    pub is_retired: bool,
+}
+
+impl Station {
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn add(
+        &self,
+        event: PerfEvent,
+        layout: LayoutId,
+        link: Option<OwnedFd>,
+        enabled: bool,
+    ) -> io::Result<()> {
+        event.set_output(&self.owner)?;
+        let id = event.id()?;
+        let mut state = self.lock();
+        state.routes.add(id, layout);
+        if enabled {
+            event.set_enabled(true)?;
+        }
+        state.feeds.push(Feed { _link: link, event, layout, lost: 0, is_retired: false });
+        Ok(())
+    }
+}
+
+/// Maps a ring for each of `cpus`, halving them until they fit the locked-memory limit. Gives the size that
+/// those on `sampled` CPUs got.
+pub fn map_rings(
+    cpus: &[Cpu],
+    sampled: &[Cpu],
+    wanted: u64,
+    flush: Option<u64>,
+) -> anyhow::Result<(Vec<Station>, u64)> {
+    let page = rustix::param::page_size() as u64;
+    let mut bytes = wanted.next_power_of_two().max(page);
+    'sizes: loop {
+        let mut stations = Vec::new();
+        for &cpu in cpus {
+            let is_sampled = sampled.contains(&cpu);
+            let size = if is_sampled { bytes } else { bytes.min(QUIET_RING_BYTES) };
+            let mut attributes = perf::dummy();
+            attributes.set_watermark(1);
+            attributes.wakeup_watermark = flush.unwrap_or(size / 4).clamp(1, size / 4 * 3) as u32;
+            let owner = PerfEvent::open(&attributes, Watch::CallingThread, Some(cpu))
+                .map_err(|error| refusal(&format!("a ring for CPU {cpu}"), &error))?;
+            let ring = match Ring::map(&owner, size as usize) {
+                Ok(ring) => ring,
+                Err(error) if !matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOMEM)) => {
+                    return Err(error).with_context(|| format!("cannot map a ring for CPU {cpu}"));
+                }
+                Err(_) if bytes > page => {
+                    bytes /= 2;
+                    continue 'sizes;
+                }
+                Err(_) => bail!(
+                    "cannot map even {} KiB of rings: {}, and this user's other recordings have taken the \
+                     allowance of kernel.perf_event_mlock_kb; raise `ulimit -l`, or end those recordings",
+                    (cpus.len() as u64 * 2 * page) >> 10,
+                    locked_memory_limit()
+                ),
+            };
+            let state = Mutex::new(State { ring, routes: Routes::default(), feeds: Vec::new() });
+            stations.push(Station { cpu, is_sampled, owner, state });
+        }
+        return Ok((stations, bytes));
+    }
+}
+
+pub fn locked_memory_limit() -> String {
+    match getrlimit(Resource::Memlock).current {
+        Some(bytes) => format!("the locked-memory limit is {} KiB", bytes >> 10),
+        None => "memory is short".into(),
+    }
+}

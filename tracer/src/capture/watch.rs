@@ -1,0 +1,158 @@
+//! Noticing what changes under a recording: CPUs that go and come, and the end of the target.
+
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::process::PidfdFlags;
+
+use super::recipe::Reach;
+use super::request::Target;
+use super::{Capture, topology};
+use crate::model::{Cpu, Mark, MarkKind, Pid, Tid, Timestamp};
+use crate::sys::clock;
+use crate::sys::perf::{self, PerfEvent, Watch, abi};
+use crate::sys::procfs::{self, Stat};
+
+/// Reading a sentinel interrupts its CPU, so it is not done on every check.
+const SENTINEL_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The kernel silently turns off a CPU's events when it goes offline, and leaves them off. This one is kept
+/// enabled, so its time stands still from that moment, even if the CPU is back before we look.
+pub struct Sentinel {
+    event: PerfEvent,
+    enabled_at: Timestamp,
+    enabled_ns: u64,
+    read_at: Timestamp,
+}
+
+impl Sentinel {
+    pub fn open(cpu: Cpu) -> Option<Self> {
+        let mut attributes = perf::dummy();
+        attributes.set_disabled(0);
+        attributes.read_format = abi::PERF_FORMAT_TOTAL_TIME_ENABLED.into();
+        let event = PerfEvent::open(&attributes, Watch::Everyone, Some(cpu)).ok()?;
+        let now = clock::now();
+        Some(Self { enabled_ns: event.read_extra().ok()?, event, enabled_at: now, read_at: now })
+    }
+
+    /// When it stopped, if it has. A running event's time differs between any two readings.
+    fn stopped_at(&mut self, now: Timestamp) -> Option<Timestamp> {
+        let readings = [(); 2].map(|()| self.event.read_extra().unwrap_or(self.enabled_ns));
+        let stopped = Timestamp(self.enabled_at.0 + readings[1].saturating_sub(self.enabled_ns));
+        self.read_at = now;
+        if readings[0] == readings[1] {
+            // A coarse clock can also give one value twice, but then not a stale one.
+            return (stopped + Duration::from_millis(20) < now).then_some(stopped);
+        }
+        (self.enabled_at, self.enabled_ns) = (clock::now(), readings[1]);
+        None
+    }
+}
+
+pub enum CpuWatch {
+    Offline,
+    /// It has a sentinel if it has CPU-wide events.
+    Online(Option<Sentinel>),
+}
+
+/// A process or thread that the user named.
+pub enum Root {
+    /// The descriptor tells of the end of the whole process, and is not fooled by reuse of the pid.
+    Process(Pid, Option<OwnedFd>),
+    Thread(Tid),
+}
+
+impl Root {
+    pub fn all(target: &Target) -> Vec<Self> {
+        let watch = |pid: Pid| {
+            rustix::process::pidfd_open(rustix::process::Pid::from_raw(pid.0 as i32)?, PidfdFlags::empty())
+                .ok()
+        };
+        match target {
+            Target::Processes(pids) => pids.iter().map(|&pid| Self::Process(pid, watch(pid))).collect(),
+            Target::Threads(threads) => threads.iter().map(|&(_, tid)| Self::Thread(tid)).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    fn has_ended(&self) -> bool {
+        let is_dead = |tid| Stat::of_thread(tid).is_none_or(|stat| stat.is_dead());
+        match self {
+            Self::Process(_, Some(pidfd)) => {
+                rustix::event::poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&Timespec::default()))
+                    == Ok(1)
+            }
+            Self::Process(pid, None) => procfs::threads(*pid).all(is_dead),
+            Self::Thread(tid) => is_dead(*tid),
+        }
+    }
+}
+
+impl Capture {
+    /// Whether every process or thread that the user named has ended.
+    pub fn target_has_ended(&mut self) -> bool {
+        for root in self.roots.extract_if(.., |root| root.has_ended()) {
+            let (Root::Process(Pid(id), _) | Root::Thread(Tid(id))) = root;
+            self.programs.iter_mut().for_each(|programs| programs.forget_root(id));
+        }
+        self.roots.is_empty() && matches!(self.target, Target::Processes(_) | Target::Threads(_))
+    }
+
+    pub(super) fn bring_online(&mut self, index: usize) -> anyhow::Result<()> {
+        let (cpu, is_sampled) = (self.stations[index].cpu, self.stations[index].is_sampled);
+        let has_cpu_events =
+            self.recipes.iter().any(|recipe| matches!(recipe.reach, Reach::Cpu | Reach::Cgroup));
+        // The sentinel comes first, so that no event can be turned off without it.
+        let sentinel = has_cpu_events.then(|| Sentinel::open(cpu)).flatten();
+        self.open_cpu(index)?;
+        if let Some(programs) = self.programs.as_ref().filter(|_| is_sampled) {
+            programs.set_recording(cpu, self.recording_since);
+        }
+        self.cpu_watches[index] = CpuWatch::Online(sentinel);
+        Ok(())
+    }
+
+    /// Reopens the events of CPUs that are back, and gives a mark for each change.
+    pub fn follow_hotplug(&mut self) -> Vec<Mark> {
+        let Ok(online) = topology::online() else { return Vec::new() };
+        let mut marks = Vec::new();
+        for index in 0..self.stations.len() {
+            let (now, cpu) = (clock::now(), self.stations[index].cpu);
+            let mark = |time, kind| Mark { cpu: Some(cpu), ..Mark::new(time, kind, "") };
+            let is_online = online.binary_search(&cpu).is_ok();
+            let stopped_at = match &mut self.cpu_watches[index] {
+                CpuWatch::Online(Some(sentinel))
+                    if !is_online || sentinel.read_at + SENTINEL_INTERVAL < now =>
+                {
+                    sentinel.stopped_at(now).or((!is_online).then_some(now))
+                }
+                CpuWatch::Online(None) if !is_online => Some(now),
+                _ => None,
+            };
+            if let Some(time) = stopped_at {
+                self.cpu_watches[index] = CpuWatch::Offline;
+                marks.push(mark(time, MarkKind::CpuOffline));
+            }
+            if is_online && matches!(self.cpu_watches[index], CpuWatch::Offline) {
+                self.retire_cpu_events(index);
+                match self.bring_online(index) {
+                    Ok(()) => marks.push(mark(clock::now(), MarkKind::CpuOnline)),
+                    // It may be on its way offline again. The next check tries anew.
+                    Err(error) => log::debug!("{error:#}"),
+                }
+            }
+        }
+        marks
+    }
+
+    /// Hands a CPU's dead events to its drain, which closes them once it has read what they lost.
+    fn retire_cpu_events(&self, index: usize) {
+        let mut state = self.stations[index].lock();
+        let is_cpu_wide = |layout: u32| self.recipes[layout as usize].reach != Reach::Threads;
+        for feed in state.feeds.iter_mut().filter(|feed| is_cpu_wide(feed.layout)) {
+            let _ = feed.event.set_enabled(false);
+            feed.is_retired = true;
+        }
+    }
+}

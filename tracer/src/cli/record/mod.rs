@@ -1,0 +1,168 @@
+//! `tracer record`: from its flags to the recorder's options.
+
+mod args;
+mod values;
+mod when;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+
+pub use args::Args;
+
+use super::units;
+use crate::capture::cgroup::Cgroup;
+use crate::capture::{Request, Target, topology};
+use crate::event;
+use crate::filter::Filter;
+use crate::model::{CallGraph, Cpu, Pid, Rate, Tid};
+use crate::record::{self, CannotRun, Options};
+use crate::store::{self, Destination, Layout, Retention};
+use crate::sys::procfs;
+
+/// tracer itself failed, or its command line is wrong. The statuses below belong to the command.
+pub const FAILED: u8 = 125;
+
+pub fn run(args: Args) -> ExitCode {
+    log::set_max_level(match (args.verbose, args.quiet) {
+        (1.., _) => log::LevelFilter::Debug,
+        (0, true) => log::LevelFilter::Warn,
+        (0, false) => log::LevelFilter::Info,
+    });
+    ExitCode::from(options(args).and_then(record::run).unwrap_or_else(|error| {
+        log::error!("{error:#}");
+        error.downcast_ref().map_or(FAILED, CannotRun::status)
+    }))
+}
+
+fn options(args: Args) -> anyhow::Result<Options> {
+    if let (Some(_), Some(word)) = (args.off_cpu, args.command.first().and_then(|word| word.to_str())) {
+        ensure!(
+            units::duration(word).is_err(),
+            "`{word}` would be run as the command; write --off-cpu={word}"
+        );
+    }
+    let filter = args.filter.as_deref().map(Filter::parse).transpose()?;
+    let default_events = ["cycles".into()];
+    let events = event::parse(if args.events.is_empty() { &default_events } else { &args.events[..] })?;
+    let when = when::parse(&args.when, &events)?;
+    let off_cpu = args.off_cpu.into_iter().chain(when.least_wait).min();
+    ensure!(
+        off_cpu.is_none() || args.cpus.is_none(),
+        "blocked time cannot be recorded with -C: a wait may begin on one CPU and end on another; use --filter 'cpu == N'"
+    );
+    let store = store_options(&args, when.longest)?;
+    let delay = args.delay.unwrap_or_default();
+    let request = Request {
+        mode: args.mode,
+        target: target(&args)?,
+        cpus: args.cpus.as_deref().map(cpus).transpose()?,
+        events,
+        rate: args.frequency.map(Rate::Frequency).or(args.period.map(Rate::Period)),
+        call_graph: args.call_graph.map(|(graph, _)| graph).or(args.stacks.then_some(CallGraph::Whole)),
+        stack_bytes: args.call_graph.and_then(|(_, bytes)| bytes),
+        filter,
+        filter_may_change: args.control.is_some(),
+        off_cpu,
+        switch_events: args.switch_events,
+        conditions: when.conditions,
+        timed_functions: when.timed_functions,
+        ring_bytes: args.mmap_pages,
+        flush_bytes: args.mmap_flush,
+        starts_at_exec: delay.is_zero(),
+    };
+    Ok(Options {
+        request,
+        command: args.command,
+        store,
+        symbols: !args.no_symbols,
+        delay,
+        duration: args.duration,
+        affinity: args.affinity,
+        realtime: args.realtime,
+        triggers: when.triggers,
+        after: args.after.unwrap_or_default(),
+        max_snapshots: args.max_snapshots as usize,
+        control: args.control,
+    })
+}
+
+fn target(args: &Args) -> anyhow::Result<Option<Target>> {
+    let distinct =
+        |lists: &[Vec<u32>]| lists.iter().flatten().copied().collect::<std::collections::BTreeSet<_>>();
+    let process = |id: u32| match procfs::process_of(Tid(id)) {
+        Some(Pid(pid)) if pid == id => Ok(Pid(pid)),
+        Some(pid) => bail!("{id} is a thread of process {pid}; give -t {id} or -p {pid}"),
+        None => bail!("there is no process {id}"),
+    };
+    let thread = |id: u32| {
+        Ok((procfs::process_of(Tid(id)).with_context(|| format!("there is no thread {id}"))?, Tid(id)))
+    };
+    Ok(if !args.pids.is_empty() {
+        Some(Target::Processes(distinct(&args.pids).into_iter().map(process).collect::<anyhow::Result<_>>()?))
+    } else if !args.tids.is_empty() {
+        Some(Target::Threads(distinct(&args.tids).into_iter().map(thread).collect::<anyhow::Result<_>>()?))
+    } else if let Some(name) = &args.cgroup {
+        Some(Target::Cgroup(Cgroup::open(name)?.into()))
+    } else {
+        args.all.then_some(Target::Machine)
+    })
+}
+
+fn cpus(text: &str) -> anyhow::Result<Vec<Cpu>> {
+    let present = topology::present()?;
+    let last = present.last().copied().unwrap_or_default();
+    let cpus = event::parse_cpu_list(text, last)?;
+    match cpus.iter().find(|cpu| !present.contains(cpu)) {
+        Some(cpu) => bail!("-C {text}: this machine has no CPU {cpu}; its last is {last}"),
+        None => Ok(cpus),
+    }
+}
+
+/// `longest_trigger` is the longest stall that a `--when` waits for, if there is any `--when`.
+fn store_options(args: &Args, longest_trigger: Option<Duration>) -> anyhow::Result<store::Options> {
+    let keeps = args.keep.is_some() || args.keep_size.is_some() || longest_trigger.is_some();
+    let rotates = args.switch_output.is_some() || args.switch_size.is_some();
+    ensure!(keeps || args.after.is_none(), "--after needs --keep or --when");
+    ensure!(
+        rotates || args.switch_max_files.is_none(),
+        "--switch-max-files needs --switch-output or --switch-size"
+    );
+    let retention = match (keeps, rotates) {
+        (true, true) => {
+            bail!("--keep and --when hold the recording in memory, so they cannot go with rotation")
+        }
+        (true, false) => {
+            // Enough to hold the stall and what led up to it.
+            let implied = longest_trigger
+                .filter(|_| args.keep_size.is_none())
+                .map(|stall| (stall * 3).max(Duration::from_secs(10)));
+            Retention::Latest {
+                age: args.keep.or(implied),
+                size: args.keep_size,
+                after: args.after.unwrap_or_default(),
+            }
+        }
+        (false, true) => {
+            let max_files = args.switch_max_files.map(|files| files as usize);
+            Retention::Rotate { age: args.switch_output, size: args.switch_size, max_files }
+        }
+        (false, false) => Retention::All,
+    };
+    Ok(store::Options {
+        destination: if args.output.as_os_str() == "-" {
+            Destination::Stdout
+        } else {
+            Destination::Path(args.output.clone())
+        },
+        level: args.compression_level.flatten().unwrap_or(store::DEFAULT_LEVEL),
+        blocks_in_flight: args.aio.flatten().map_or(store::DEFAULT_BLOCKS_IN_FLIGHT, usize::from),
+        layout: match (args.split_cpus, args.no_merge) {
+            (true, _) => Layout::FilePerCpu,
+            (false, true) => Layout::RunPerCpu,
+            (false, false) => Layout::Merged,
+        },
+        retention,
+    })
+}

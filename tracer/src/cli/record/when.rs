@@ -1,0 +1,166 @@
+//! `--when`: from the text of triggers to the events that they need.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+
+use crate::capture::{Condition, OFF_CPU, TimedFunction};
+use crate::cli::units;
+use crate::event::{self, EventSpec};
+use crate::filter::Filter;
+use crate::record::Trigger;
+
+#[derive(Debug, PartialEq)]
+enum Form<'a> {
+    Slow { binary: &'a str, symbol: &'a str, limit: Duration },
+    Blocked { limit: Duration },
+    Event { events: &'a str, condition: Option<&'a str> },
+    Signal,
+}
+
+#[derive(Default)]
+pub struct When {
+    pub triggers: Vec<Trigger>,
+    pub conditions: Vec<Condition>,
+    pub timed_functions: Vec<TimedFunction>,
+    /// The shortest wait that must be recorded for `blocked`.
+    pub least_wait: Option<Duration>,
+    /// The longest of the limits; `None` without any trigger.
+    pub longest: Option<Duration>,
+}
+
+fn without_keyword<'a>(text: &'a str, keyword: &str) -> Option<&'a str> {
+    text.split_at_checked(keyword.len())
+        .filter(|(start, _)| start.eq_ignore_ascii_case(keyword))
+        .map(|(_, rest)| rest.trim_start())
+}
+
+fn limit(text: &str) -> anyhow::Result<Duration> {
+    let limit = text.trim().strip_prefix('>').context("expected `>` and a duration, such as `> 50ms`")?;
+    let limit = limit.strip_prefix('=').unwrap_or(limit).trim();
+    units::duration(limit).map_err(anyhow::Error::msg).with_context(|| format!("`{limit}` is not a duration"))
+}
+
+fn form(text: &str) -> anyhow::Result<Form<'_>> {
+    let text = text.trim();
+    if let Some(rest) = without_keyword(text, "slow").and_then(|rest| rest.strip_prefix('(')) {
+        // A demangled name may hold brackets and colons of its own.
+        let (function, rest) = rest.rsplit_once(')').context("`slow(` is not closed")?;
+        let (binary, symbol) = function.split_once(':').context("expected slow(BINARY:SYMBOL)")?;
+        return Ok(Form::Slow { binary: binary.trim(), symbol: symbol.trim(), limit: limit(rest)? });
+    }
+    if let Some(rest) = without_keyword(text, "blocked")
+        .filter(|rest| !rest.starts_with(|c: char| c.is_alphabetic() || c == ':' || c == '_'))
+    {
+        return Ok(Form::Blocked { limit: limit(rest)? });
+    }
+    if text.eq_ignore_ascii_case("sigusr2") {
+        return Ok(Form::Signal);
+    }
+    let mut after_spaces = text.match_indices(char::is_whitespace).map(|(at, _)| text.split_at(at));
+    let split = after_spaces.find_map(|(events, rest)| {
+        let rest = rest.trim_start();
+        let condition = without_keyword(rest, "if")?;
+        (!rest[2..].starts_with(|c: char| c.is_alphanumeric() || c == '_')).then_some((events, condition))
+    });
+    Ok(split.map_or(Form::Event { events: text, condition: None }, |(events, condition)| Form::Event {
+        events,
+        condition: Some(condition),
+    }))
+}
+
+/// `recorded` are the events of `-e`.
+pub fn parse(texts: &[String], recorded: &[EventSpec]) -> anyhow::Result<When> {
+    let mut when = When::default();
+    // Each event's conditions, as they are ORed: a tracepoint takes our program for triggers only once.
+    let mut by_event: Vec<(Vec<EventSpec>, Vec<Option<&str>>)> = Vec::new();
+    for text in texts {
+        let mut add = || {
+            let (event, minimum) = match form(text)? {
+                Form::Slow { binary, symbol, limit } => {
+                    let name = format!("slow({binary}:{symbol})");
+                    if when.timed_functions.iter().any(|function| function.name == name) {
+                        bail!("the function is timed twice; keep the lower limit");
+                    }
+                    let copies = event::function_probes(binary, symbol)?;
+                    when.timed_functions.push(TimedFunction { name: name.clone(), copies, minimum: limit });
+                    (name, limit)
+                }
+                Form::Blocked { limit } => {
+                    when.least_wait = when.least_wait.into_iter().chain([limit]).min();
+                    (OFF_CPU.into(), limit)
+                }
+                Form::Event { events, condition } => {
+                    condition.map(Filter::parse).transpose()?;
+                    for parts in event::parse(&[events.into()])?.chunk_by(|a, b| a.event.name == b.event.name)
+                    {
+                        match by_event
+                            .iter_mut()
+                            .find(|(known, _)| known[0].event.name == parts[0].event.name)
+                        {
+                            Some((_, conditions)) => conditions.push(condition),
+                            None => by_event.push((parts.to_vec(), vec![condition])),
+                        }
+                    }
+                    return Ok(Duration::ZERO);
+                }
+                Form::Signal => return Ok(Duration::ZERO),
+            };
+            when.triggers.push(Trigger { text: text.trim().into(), event, minimum: Some(minimum) });
+            Ok(minimum)
+        };
+        let stall = add().with_context(|| format!("--when '{text}'"))?;
+        when.longest = when.longest.max(Some(stall));
+    }
+    for (parts, conditions) in by_event {
+        let condition =
+            conditions.into_iter().collect::<Option<Vec<_>>>().map(|conditions| match &conditions[..] {
+                [only] => only.to_string(),
+                all => format!("({})", all.join(") || (")),
+            });
+        let event = &parts[0].event.name;
+        let text = condition.as_ref().map_or(event.clone(), |condition| format!("{event} if {condition}"));
+        let name = if recorded.iter().any(|spec| spec.event.name == *event) {
+            format!("when {text}")
+        } else {
+            event.clone()
+        };
+        when.triggers.push(Trigger { text, event: name.clone(), minimum: None });
+        when.conditions.push(Condition {
+            name,
+            parts,
+            filter: condition.as_deref().map(Filter::parse).transpose()?,
+        });
+    }
+    Ok(when)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn triggers_are_taken_as_people_type_them() {
+        let limit = Duration::from_millis(50);
+        for text in ["slow(./a:ns::f(int)) > 50ms", " SLOW ( ./a : ns::f(int) )>=50 MS"] {
+            assert_eq!(form(text).unwrap(), Form::Slow { binary: "./a", symbol: "ns::f(int)", limit });
+        }
+        assert_eq!(form("Blocked>0.05s").unwrap(), Form::Blocked { limit });
+        assert_eq!(
+            form("block:block_rq_issue").unwrap(),
+            Form::Event { events: "block:block_rq_issue", condition: None }
+        );
+        assert_eq!(
+            form("a:b  IF(args.ret < 0)").unwrap(),
+            Form::Event { events: "a:b", condition: Some("(args.ret < 0)") }
+        );
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        let error = |text| format!("{:#}", form(text).unwrap_err());
+        assert_eq!(error("blocked > 100"), "`100` is not a duration: it needs a unit, such as 100s or 100ms");
+        assert_eq!(error("slow(handle) > 1s"), "expected slow(BINARY:SYMBOL)");
+        assert_eq!(error("slow(a:b) < 1s"), "expected `>` and a duration, such as `> 50ms`");
+    }
+}

@@ -1,0 +1,129 @@
+//! The filter's userspace half, around the resolver: before a stack is unwound, and again after if need be.
+
+use tracer_common::filter::Verdict;
+
+use crate::capture::Plan;
+use crate::filter::{Filter, Matcher};
+use crate::model::{Batch, Context, Count, Counter, Event, EventId, Observation, Observed, Record};
+use crate::resolve::Resolver;
+use crate::track::{Counts, Sink};
+
+pub struct Intake {
+    pub resolver: Resolver,
+    pub counts: Counts,
+    events: Vec<Event>,
+    /// Each filter that this batch has met, the triggers' own first.
+    matchers: Vec<Matcher>,
+    rules: Vec<Rule>,
+    own_matchers: usize,
+    /// The batch's samples that await their stacks, each with its matcher.
+    undecided: Vec<(usize, usize)>,
+}
+
+/// How one event is filtered.
+#[derive(Clone, Copy, Default)]
+struct Rule {
+    matcher: Option<usize>,
+    /// The event is a trigger's. What its condition rejects was never asked for, so it is not "filtered".
+    is_own: bool,
+    drops_idle: bool,
+}
+
+impl Intake {
+    pub fn new(resolver: Resolver, plan: &Plan, filter: Option<Filter>) -> Self {
+        let (mut matchers, mut rules) = (Vec::new(), vec![Rule::default(); plan.events.len()]);
+        for (event, filter) in &plan.own_filters {
+            let matcher = filter.as_ref().map(|filter| {
+                matchers.push(filter.matcher(&plan.events));
+                matchers.len() - 1
+            });
+            rules[event.index()] = Rule { matcher, is_own: true, drops_idle: false };
+        }
+        let (counts, events, own_matchers) = (Counts::default(), plan.events.clone(), matchers.len());
+        let mut intake =
+            Self { resolver, counts, events, matchers, rules, own_matchers, undecided: Vec::new() };
+        intake.set_filter(filter);
+        intake
+    }
+
+    pub fn set_filter(&mut self, filter: Option<Filter>) {
+        let keeps_idle = filter.as_ref().is_some_and(Filter::names_idle);
+        let matcher = filter.map(|filter| {
+            self.matchers.push(filter.matcher(&self.events));
+            self.matchers.len() - 1
+        });
+        for (rule, event) in self.rules.iter_mut().zip(&self.events).filter(|(rule, _)| !rule.is_own) {
+            (rule.matcher, rule.drops_idle) = (matcher, event.kind.is_on_cpu() && !keeps_idle);
+        }
+    }
+
+    pub fn push_count(&mut self, count: Count) {
+        let is_own = |event: EventId| self.rules[event.index()].is_own;
+        if !(count.counter == Counter::Filtered && count.event.is_some_and(is_own)) {
+            self.resolver.push_record(Record::Count(count));
+        }
+    }
+
+    pub fn finish_batch(&mut self) -> (&mut Batch, &mut Counts) {
+        let batch = self.resolver.finish_batch();
+        let mut rejected = Vec::new();
+        for (index, matcher) in self.undecided.drain(..) {
+            let Record::Sample(sample) = &batch.records[index] else { continue };
+            let counter = match self.matchers[matcher].verdict(&batch.tables, sample, batch.payload(sample)) {
+                Verdict::Keep => continue,
+                Verdict::Undecided => Counter::Undecided,
+                Verdict::Drop => {
+                    rejected.push(index);
+                    Counter::Filtered
+                }
+            };
+            if counter == Counter::Undecided || !self.rules[sample.event.index()].is_own {
+                self.counts.add(counter, Some(sample.cpu), Some(sample.event), 1);
+            }
+        }
+        if !rejected.is_empty() {
+            let (mut rejected, mut indices) = (rejected.into_iter().peekable(), 0..);
+            batch.records.retain(|_| indices.next().and_then(|index| rejected.next_if_eq(&index)).is_none());
+        }
+        if self.matchers.len() > self.own_matchers + 1 {
+            self.matchers.drain(self.own_matchers..self.matchers.len() - 1);
+            for rule in self.rules.iter_mut().filter(|rule| !rule.is_own) {
+                rule.matcher = rule.matcher.map(|_| self.own_matchers);
+            }
+        }
+        (batch, &mut self.counts)
+    }
+}
+
+impl Sink for Intake {
+    #[inline]
+    fn observe(&mut self, observation: &Observation<'_>) {
+        let Self { resolver, counts, matchers, rules, undecided, .. } = self;
+        let (rule, decided) = match &observation.what {
+            Observed::Sample(sample) => {
+                let rule = rules[sample.event.index()];
+                if rule.drops_idle && sample.context == Context::Idle {
+                    return counts.add(Counter::Idle, Some(observation.cpu), Some(sample.event), 1);
+                }
+                (rule, sample.decided)
+            }
+            _ => (Rule::default(), true),
+        };
+        resolver.push(observation, |batch, sample, payload| {
+            let Some(matcher) = rule.matcher.filter(|_| !decided) else { return true };
+            let verdict = matchers[matcher].verdict_without_stack(&batch.tables, sample, payload);
+            match verdict {
+                Verdict::Undecided => undecided.push((batch.records.len(), matcher)),
+                Verdict::Drop if !rule.is_own => {
+                    counts.add(Counter::Filtered, Some(sample.cpu), Some(sample.event), 1)
+                }
+                _ => {}
+            }
+            verdict != Verdict::Drop
+        });
+    }
+
+    fn counts(&mut self) -> &mut Counts {
+        &mut self.counts
+    }
+}

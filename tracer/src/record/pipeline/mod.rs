@@ -1,0 +1,199 @@
+//! The thread between the drains and the store: merge, track, filter, resolve, encode.
+//!
+//! The control thread steers it with [`Order`]s, which take effect at their own time in the stream.
+
+mod intake;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::Receiver;
+
+pub use intake::Intake;
+
+use super::output::{Outcome, Output};
+use super::triggers::Triggers;
+use crate::capture::ring::Parser;
+use crate::capture::{Flow, Round, Unfinished};
+use crate::filter::Filter;
+use crate::merge::Merger;
+use crate::model::{Count, Counter, Mark, MarkKind, Observation, Observed, Pid, Record, Tid, Timestamp};
+use crate::sys::clock;
+use crate::track::Tracker;
+
+const COUNT_INTERVAL: Duration = Duration::from_millis(250);
+
+pub enum Message {
+    Round(Round),
+    Order(Timestamp, Order),
+}
+
+pub enum Order {
+    Start,
+    Stop(Unfinished),
+    Record(Record),
+    Filter(Option<Filter>),
+    /// A snapshot that the user asked for, with its cause.
+    Snapshot(&'static str),
+    /// The ring overflowed from here on, and this is what it turned out to have lost.
+    Loss(Count),
+}
+
+pub struct Pipeline {
+    pub parser: Parser,
+    pub course: Course,
+    pub output: Output,
+    pub flow: Arc<Flow>,
+}
+
+/// All that follows the merged stream, record by record.
+pub struct Course {
+    tracker: Tracker,
+    intake: Intake,
+    triggers: Triggers,
+    /// In time order.
+    orders: VecDeque<(Timestamp, Order)>,
+    /// The time of the first of them.
+    next_order: Timestamp,
+    /// The target's CPU time is counted from 0 at the first start, not from what it has used by then.
+    starts_fresh: bool,
+    open_calls: Vec<crate::model::EventId>,
+}
+
+impl Course {
+    pub fn new(tracker: Tracker, intake: Intake, triggers: Triggers, starts_fresh: bool) -> Self {
+        let (orders, next_order) = (VecDeque::new(), Timestamp(u64::MAX));
+        Self { tracker, intake, triggers, orders, next_order, starts_fresh, open_calls: Vec::new() }
+    }
+
+    fn queue(&mut self, time: Timestamp, order: Order) {
+        self.orders.insert(self.orders.partition_point(|(queued, _)| *queued <= time), (time, order));
+        self.next_order = self.next_order.min(time);
+    }
+
+    /// Obeys the orders up to `due`, as if none were later than `latest`.
+    fn obey(&mut self, due: Timestamp, latest: Timestamp) {
+        while let Some((time, order)) = self.orders.pop_front_if(|(time, _)| *time <= due) {
+            let time = time.min(latest);
+            match order {
+                Order::Start => {
+                    if !std::mem::take(&mut self.starts_fresh) {
+                        self.tracker.zero_cpu_time();
+                    }
+                    self.tracker.start(time);
+                }
+                Order::Stop(mut unfinished) => {
+                    self.open_calls = std::mem::take(&mut unfinished.calls);
+                    self.tracker.stop(time, unfinished, &mut self.intake);
+                }
+                Order::Record(Record::Count(count)) => {
+                    self.intake.push_count(Count { time, since: count.since.min(time), ..count })
+                }
+                Order::Record(Record::Mark(mark)) => {
+                    self.intake.resolver.push_record(Record::Mark(Mark { time, ..mark }))
+                }
+                Order::Record(record) => self.intake.resolver.push_record(record),
+                Order::Filter(filter) => {
+                    let text = filter.as_ref().map_or("", Filter::text);
+                    self.intake.resolver.push_record(Record::Mark(Mark::new(time, MarkKind::Filter, text)));
+                    self.intake.set_filter(filter);
+                }
+                Order::Snapshot(cause) => self.triggers.request(time, cause),
+                Order::Loss(Count { event: Some(event), .. }) => self.tracker.note_loss(event),
+                Order::Loss(count) => {
+                    self.intake.resolver.push(&sideband_lost(time, &count), |_, _, _| false)
+                }
+            }
+        }
+        self.next_order = self.orders.front().map_or(Timestamp(u64::MAX), |(time, _)| *time);
+    }
+}
+
+fn sideband_lost(time: Timestamp, count: &Count) -> Observation<'static> {
+    let what = Observed::SidebandLost { since: count.since };
+    Observation { time, cpu: count.cpu.unwrap_or_default(), pid: Pid(0), tid: Tid(0), late: false, what }
+}
+
+impl Pipeline {
+    /// Runs until every drain has sent its last round, or the store fails. `existing` are the processes to
+    /// read from /proc before they can end.
+    pub fn run(mut self, messages: Receiver<Message>, existing: Vec<Pid>, is_raw: bool) -> Outcome {
+        existing.into_iter().for_each(|pid| self.course.intake.resolver.adopt(pid));
+        let mut merger = Merger::new(self.flow.drains(), 4 * self.flow.budget);
+        let mut running = self.flow.drains();
+        for message in &messages {
+            match message {
+                Message::Order(time, order) => self.course.queue(time.max(merger.released()), order),
+                Message::Round(round) => {
+                    running -= usize::from(round.is_last);
+                    self.take(round, &mut merger, is_raw);
+                }
+            }
+            let until = if running == 0 { Some(merger.end()) } else { merger.due() };
+            if let Some(until) = until
+                && let Err(error) = self.release(&mut merger, until, running == 0)
+            {
+                return self.output.abandon(error);
+            }
+            if running == 0 {
+                break;
+            }
+        }
+        self.output.finish()
+    }
+
+    fn take(&mut self, round: Round, merger: &mut Merger, is_raw: bool) {
+        self.flow.note_taken(&round);
+        let Course { tracker, intake, .. } = &mut self.course;
+        let mut urgent: Vec<_> =
+            round.urgent.iter().filter_map(|&entry| self.parser.parse(round.chunk.record(entry))).collect();
+        urgent.sort_by_key(|(_, observation)| observation.time);
+        for (layout, observation) in urgent {
+            if tracker.foresees(layout, &observation) {
+                intake.resolver.foresee(&observation);
+            }
+        }
+        for count in round.counts {
+            // The programs pair in the kernel, so a sample that they lose spoils nothing else.
+            if count.counter == Counter::LostSideband || (count.counter == Counter::Lost && is_raw) {
+                if count.event.is_none() {
+                    self.course.intake.resolver.foresee(&sideband_lost(count.time, &count));
+                }
+                self.course.queue(count.since.max(merger.released()), Order::Loss(count));
+            }
+            self.course.queue(count.time.max(merger.released()), Order::Record(Record::Count(count)));
+        }
+        merger.push(round.chunk, round.watermark);
+    }
+
+    fn release(&mut self, merger: &mut Merger, until: Timestamp, is_last: bool) -> anyhow::Result<()> {
+        let Self { parser, course, output, flow } = self;
+        let visit = |record: crate::merge::Merged<'_>| {
+            if course.next_order <= record.time {
+                course.obey(record.time, until);
+            }
+            match parser.parse(record) {
+                Some((layout, observation)) => course.tracker.push(layout, &observation, &mut course.intake),
+                None => course.intake.counts.add(Counter::UnknownRecords, Some(record.cpu), None, 1),
+            }
+        };
+        merger.release(until, visit, |chunk| flow.recycle(chunk));
+        course.obey(if is_last { Timestamp(u64::MAX) } else { until }, until);
+        if is_last {
+            course.tracker.finish(&course.open_calls, &mut course.intake);
+        } else {
+            course.tracker.tick(until, &mut course.intake.counts);
+        }
+
+        let (batch, counts) = course.intake.finish_batch();
+        course.triggers.fire(batch, counts);
+        if is_last || counts.since + COUNT_INTERVAL <= until {
+            batch.records.extend(counts.take(until).into_iter().map(Record::Count));
+        }
+        (batch.until, batch.clock) = (until, clock::both());
+        output.write(batch)?;
+        course.intake.resolver.recycle();
+        Ok(())
+    }
+}

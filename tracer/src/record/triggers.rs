@@ -1,0 +1,109 @@
+//! `--when`: what a trigger is, and which firings get a snapshot.
+
+use std::mem::offset_of;
+use std::time::Duration;
+
+use tracer_common::maps::WaitFields;
+
+use crate::capture::OFF_CPU;
+use crate::model::{Batch, Counter, Event, EventId, Mark, MarkKind, Record, Sample, Timestamp, nanos};
+use crate::track::Counts;
+use crate::view::human;
+
+/// One stall often fires several triggers, such as each level of a recursion.
+const QUIET_TIME: Duration = Duration::from_secs(1);
+
+/// Samples of the event named `event` fire it, if they last at least `minimum`.
+#[derive(Clone)]
+pub struct Trigger {
+    /// As the user wrote it.
+    pub text: String,
+    pub event: String,
+    pub minimum: Option<Duration>,
+}
+
+pub struct Triggers {
+    /// For each event.
+    by_event: Vec<Option<Trigger>>,
+    after: Duration,
+    max_snapshots: usize,
+    snapshots: usize,
+    last: Option<Timestamp>,
+    requests: Vec<(Timestamp, &'static str)>,
+}
+
+impl Triggers {
+    pub fn new(triggers: &[Trigger], events: &[Event], after: Duration, max_snapshots: usize) -> Self {
+        let of_event = |event: &Event| {
+            triggers
+                .iter()
+                .filter(|trigger| trigger.event == event.name)
+                .min_by_key(|trigger| trigger.minimum)
+                .cloned()
+        };
+        let by_event = events.iter().map(of_event).collect();
+        Self { by_event, after, max_snapshots, snapshots: 0, last: None, requests: Vec::new() }
+    }
+
+    /// The user asks for a snapshot.
+    pub fn request(&mut self, time: Timestamp, cause: &'static str) {
+        self.requests.push((time, cause));
+    }
+
+    fn fired_by(&self, sample: &Sample, payload: &[u8]) -> Option<&Trigger> {
+        let trigger = self.by_event[sample.event.index()].as_ref()?;
+        // A wait without an end is only being reported because recording stops.
+        let ends = trigger.event != OFF_CPU || payload.get(offset_of!(WaitFields, open_end)) != Some(&1);
+        (trigger.minimum.is_none_or(|minimum| sample.period >= nanos(minimum)) && ends).then_some(trigger)
+    }
+
+    /// Puts a trigger mark in `batch` for each snapshot that is to be taken, and counts the other firings.
+    pub fn fire(&mut self, batch: &mut Batch, counts: &mut Counts) {
+        let requests = self.requests.drain(..).map(|(time, cause)| (time, None, cause.to_owned()));
+        let mut firings: Vec<(Timestamp, Option<EventId>, String)> = requests.collect();
+        if self.by_event.iter().any(Option::is_some) {
+            let hits = batch
+                .samples()
+                .filter_map(|sample| Some((sample, self.fired_by(sample, batch.payload(sample))?)));
+            let mut quiet_until = self.last.map(|last| last + self.after.max(QUIET_TIME));
+            for (sample, trigger) in hits {
+                if quiet_until.is_some_and(|until| sample.time < until) {
+                    count(counts, Some(sample.event), false);
+                    continue;
+                }
+                quiet_until = Some(sample.time + self.after.max(QUIET_TIME));
+                let thread = &batch.tables[sample.thread];
+                let length =
+                    trigger.minimum.map_or(String::new(), |_| format!("{} ", human::duration(sample.period)));
+                let text = format!("{}: {length}in {} ({})", trigger.text, thread.comm.lossy(), thread.tid);
+                firings.push((sample.time, Some(sample.event), text));
+            }
+        }
+        firings.sort_by_key(|(time, ..)| *time);
+        for (time, event, text) in firings {
+            let is_covered = self.last.is_some_and(|last| time <= last + self.after);
+            let is_taken = !is_covered && self.snapshots < self.max_snapshots;
+            count(counts, event, is_taken);
+            if is_taken {
+                (self.last, self.snapshots) = (Some(time), self.snapshots + 1);
+                let place = batch
+                    .records
+                    .iter()
+                    .rposition(|record| record.time() <= time)
+                    .map_or(0, |index| index + 1);
+                batch.records.insert(place, Record::Mark(Mark::new(time, MarkKind::Trigger, &text)));
+                if self.snapshots == self.max_snapshots {
+                    log::warn!(
+                        "this is the last of {} snapshots; --max-snapshots allows more",
+                        self.max_snapshots
+                    );
+                }
+            }
+        }
+    }
+}
+
+fn count(counts: &mut Counts, event: Option<EventId>, has_snapshot: bool) {
+    counts.add(Counter::Triggers, None, event, 1);
+    counts.add(Counter::CoalescedTriggers, None, event, (!has_snapshot).into());
+}

@@ -1,0 +1,59 @@
+//! A command that is forked, then held before its exec while events are opened on it.
+
+use std::io::{self, PipeWriter, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::thread::{self, JoinHandle};
+
+use crate::model::Pid;
+
+/// Dropping it ends the child without running the command.
+pub struct HeldChild {
+    pid: Pid,
+    gate: PipeWriter,
+    /// `Command::spawn` returns only after the exec, so it has a thread of its own.
+    spawner: JoinHandle<io::Result<Child>>,
+}
+
+impl HeldChild {
+    /// The child has the limits, signal dispositions, affinity and priority that we have now.
+    pub fn fork(mut command: Command) -> io::Result<Self> {
+        let (mut pid_reader, pid_writer) = io::pipe()?;
+        let (gate_reader, gate) = io::pipe()?;
+        let our_end = gate.as_raw_fd();
+        let hold = move || {
+            // SAFETY: this closes the child's copy only, so that it sees the end of the pipe if we die.
+            unsafe { libc::close(our_end) };
+            (&pid_writer).write_all(&std::process::id().to_ne_bytes())?;
+            if (&gate_reader).read_exact(&mut [0]).is_err() {
+                // SAFETY: `_exit` runs none of the parent's exit handlers.
+                unsafe { libc::_exit(125) };
+            }
+            Ok(())
+        };
+        // SAFETY: `hold` makes only system calls that are safe after a fork, and does not allocate.
+        unsafe { command.pre_exec(hold) };
+        let spawner = thread::Builder::new().name("spawn".into()).spawn(move || command.spawn())?;
+        let mut pid = [0; 4];
+        match pid_reader.read_exact(&mut pid) {
+            Ok(()) => Ok(Self { pid: Pid(u32::from_ne_bytes(pid)), gate, spawner }),
+            Err(error) => Err(join(spawner).err().unwrap_or(error)),
+        }
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    /// Lets the child exec. The error is the exec's.
+    pub fn release(mut self) -> io::Result<Child> {
+        // If the child was killed while held, its status says so.
+        let _ = self.gate.write_all(&[0]);
+        join(self.spawner)
+    }
+}
+
+fn join(spawner: JoinHandle<io::Result<Child>>) -> io::Result<Child> {
+    spawner.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}

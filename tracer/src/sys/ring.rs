@@ -1,0 +1,84 @@
+//! A perf ring buffer, from the reader's side.
+
+use std::io;
+use std::mem::offset_of;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use perf_event_open_sys::bindings::perf_event_mmap_page;
+
+use super::perf::PerfEvent;
+use super::shared::SharedMemory;
+
+pub struct Ring {
+    memory: SharedMemory,
+    /// The index of the first data word.
+    data: usize,
+}
+
+/// The words that are waiting in a ring: two runs when they wrap around its end.
+#[derive(Clone, Copy)]
+pub struct Unread<'a>(pub &'a [u64], pub &'a [u64]);
+
+impl Ring {
+    /// `bytes` is a power of two, and at least a page.
+    pub fn map(event: &PerfEvent, bytes: usize) -> io::Result<Self> {
+        let page = rustix::param::page_size();
+        let ring = Self { memory: SharedMemory::map(event, page + bytes)?, data: page / 8 };
+        // `compat_version`, the oldest layout that this one is compatible with, follows `version`.
+        match ring.header(offset_of!(perf_event_mmap_page, version)).load(Ordering::Relaxed) >> 32 {
+            0 => Ok(ring),
+            version => {
+                Err(io::Error::other(format!("the kernel's rings have an unknown layout, version {version}")))
+            }
+        }
+    }
+
+    fn header(&self, offset: usize) -> &AtomicU64 {
+        &self.memory.words()[offset / 8]
+    }
+
+    pub fn bytes(&self) -> usize {
+        (self.memory.words().len() - self.data) * 8
+    }
+
+    /// Lends `read` the whole records that are waiting, then gives their room back to the kernel.
+    pub fn consume<T>(&mut self, read: impl FnOnce(Unread<'_>) -> T) -> T {
+        let head = self.header(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
+        let tail = self.header(offset_of!(perf_event_mmap_page, data_tail));
+        let data = &self.memory.words()[self.data..];
+        let position = tail.load(Ordering::Relaxed);
+        let start = (position / 8) as usize % data.len();
+        let len = ((head.wrapping_sub(position) / 8) as usize).min(data.len());
+        let before_end = len.min(data.len() - start);
+        // SAFETY: the kernel published these words with `data_head`, and does not write them again until
+        // `data_tail` has passed them, which is after the borrow ends.
+        let settled =
+            |words: &[AtomicU64]| unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), words.len()) };
+        let result = read(Unread(settled(&data[start..][..before_end]), settled(&data[..len - before_end])));
+        tail.store(head, Ordering::Release);
+        result
+    }
+}
+
+impl Unread<'_> {
+    pub fn len(&self) -> usize {
+        self.0.len() + self.1.len()
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Option<u64> {
+        self.0.get(index).or_else(|| self.1.get(index - self.0.len())).copied()
+    }
+
+    /// Appends `len` words from `start`, which must be within range.
+    #[inline]
+    pub fn copy_to(&self, start: usize, len: usize, out: &mut Vec<u64>) {
+        let (split, end) = (self.0.len(), start + len);
+        if start < split {
+            out.extend_from_slice(&self.0[start..end.min(split)]);
+        }
+        if end > split {
+            out.extend_from_slice(&self.1[start.saturating_sub(split)..end - split]);
+        }
+    }
+}

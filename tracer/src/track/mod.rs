@@ -1,0 +1,148 @@
+//! What the BPF programs do in the kernel, done after the merge for the events that they do not guard:
+//! keeping outsiders out, and pairing switches into waits and probes into calls.
+
+mod calls;
+mod counts;
+mod cpu_time;
+mod scope;
+mod waits;
+
+use std::time::Duration;
+
+pub use counts::Counts;
+
+use crate::capture::ring::{Layout, Role};
+use crate::capture::{Plan, Target, Unfinished};
+use crate::model::{Counter, Cpu, Observation, Observed, Pid, Timestamp};
+use calls::Calls;
+use cpu_time::CpuTime;
+use scope::Scope;
+use waits::Waits;
+
+const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Tracker {
+    target: Target,
+    scope: Option<Scope>,
+    waits: Option<Waits>,
+    calls: Calls,
+    /// `None` when only some of the target's CPUs are sampled.
+    cpu_time: Option<CpuTime>,
+    keeps_switches: bool,
+    is_recording: bool,
+    surveyed: Timestamp,
+}
+
+/// Where the tracker's results go.
+pub trait Sink {
+    fn observe(&mut self, observation: &Observation<'_>);
+    fn counts(&mut self) -> &mut Counts;
+}
+
+impl Tracker {
+    pub fn new(
+        plan: &Plan,
+        target: Target,
+        first_cpu: Cpu,
+        samples_all_cpus: bool,
+        keeps_switches: bool,
+    ) -> Self {
+        Self {
+            scope: Scope::new(&target),
+            waits: plan.wait_event.map(|event| Waits::new(event, &plan.events[event.index()], first_cpu)),
+            calls: Calls::new(&plan.events),
+            cpu_time: samples_all_cpus.then(CpuTime::default),
+            target,
+            keeps_switches,
+            is_recording: false,
+            surveyed: Timestamp(0),
+        }
+    }
+
+    /// Whether a side-band record that is seen ahead of its turn is likely to be the target's.
+    pub fn foresees(&mut self, layout: &Layout, observation: &Observation<'_>) -> bool {
+        !layout.sees_outsiders || self.scope.as_mut().is_none_or(|scope| scope.foresees(observation))
+    }
+
+    #[inline]
+    pub fn push(&mut self, layout: &Layout, observation: &Observation<'_>, sink: &mut impl Sink) {
+        if let Some(scope) = &mut self.scope
+            && !scope.admit(layout, observation)
+        {
+            return;
+        }
+        match (layout.role, &observation.what) {
+            (Role::Sample(_) | Role::Tagged, _) => sink.observe(observation),
+            (Role::CallEntry(_), Observed::Sample(sample)) => self.calls.enter(observation, sample, sink),
+            (Role::CallExit(_), Observed::Sample(sample)) => self.calls.exit(observation, sample, sink),
+            (role, _) => {
+                if role == Role::Sideband || (self.keeps_switches && matches!(role, Role::Switches(_))) {
+                    sink.observe(observation);
+                }
+                if let Some(waits) = self.waits.as_mut().filter(|_| self.is_recording) {
+                    waits.push(role, observation, sink);
+                }
+                if let Observed::Exit = observation.what {
+                    self.calls.end_thread(observation.tid, sink);
+                }
+            }
+        }
+    }
+
+    /// Records that raw mode pairs up were lost, so the halves that are held may not belong to the next ones.
+    pub fn note_loss(&mut self, event: crate::model::EventId) {
+        self.calls.forget(event);
+        self.waits.iter_mut().for_each(|waits| waits.forget(event));
+    }
+
+    fn processes(&self) -> Vec<Pid> {
+        self.scope.as_ref().map_or_else(|| self.target.processes(), Scope::processes)
+    }
+
+    pub fn start(&mut self, time: Timestamp) {
+        self.is_recording = true;
+        self.calls.forget_all();
+        if self.waits.is_some() {
+            let threads = scope::threads(&self.target, self.processes());
+            self.waits.iter_mut().for_each(|waits| waits.start(time, threads.iter().copied()));
+        }
+    }
+
+    /// Takes the CPU time that the target has used so far as its zero.
+    pub fn zero_cpu_time(&mut self) {
+        self.read_cpu_time();
+    }
+
+    pub fn stop(&mut self, time: Timestamp, unfinished: Unfinished, sink: &mut impl Sink) {
+        if !std::mem::take(&mut self.is_recording) {
+            return;
+        }
+        self.waits.iter_mut().for_each(|waits| waits.stop(time, &unfinished.waits, sink));
+        sink.counts().add(Counter::TargetCpuNs, None, None, self.read_cpu_time());
+    }
+
+    /// Counts the calls that never returned.
+    pub fn finish(&mut self, open_in_kernel: &[crate::model::EventId], sink: &mut impl Sink) {
+        for event in self.calls.open().chain(open_in_kernel.iter().copied()) {
+            sink.counts().add(Counter::AbandonedCalls, None, Some(event), 1);
+        }
+    }
+
+    fn read_cpu_time(&mut self) -> u64 {
+        let processes = self.scope.as_ref().map(Scope::processes).unwrap_or_default();
+        self.cpu_time.as_mut().map_or(0, |cpu_time| cpu_time.increase(&self.target, &processes))
+    }
+
+    /// The work that is not caused by any record. The stream has reached `time`.
+    pub fn tick(&mut self, time: Timestamp, counts: &mut Counts) {
+        if time < self.surveyed + SURVEY_INTERVAL {
+            return;
+        }
+        self.surveyed = time;
+        self.scope.iter_mut().for_each(|scope| scope.forget_the_dead(time));
+        self.waits.iter_mut().for_each(|waits| waits.forget_the_dead(time));
+        if self.is_recording {
+            counts.add(Counter::TargetCpuNs, None, None, self.read_cpu_time());
+        }
+    }
+}

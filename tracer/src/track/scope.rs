@@ -1,0 +1,111 @@
+//! Which processes are in the target, for the events that see others too.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::capture::Target;
+use crate::capture::ring::{Layout, Role};
+use crate::model::{Observation, Observed, Pid, Tid, Timestamp};
+use crate::sys::{clock, procfs};
+
+#[derive(Default)]
+struct Member {
+    joined: Timestamp,
+    /// When it was found to be gone. Its records may still be on their way until the stream gets there.
+    gone: Option<Timestamp>,
+}
+
+pub struct Scope {
+    members: FxHashMap<Pid, Member>,
+    /// For `-t`: only these are sampled, and forks are not followed.
+    threads: Option<FxHashSet<Tid>>,
+    /// Processes whose fork has been drained, and perhaps not yet merged.
+    expected: FxHashSet<Pid>,
+    last_vouched_for: Pid,
+}
+
+/// The threads of `target`, which holds `processes`.
+pub fn threads(target: &Target, processes: Vec<Pid>) -> Vec<(Pid, Tid)> {
+    match target {
+        Target::Threads(threads) => threads.clone(),
+        _ => processes.into_iter().flat_map(|pid| procfs::threads(pid).map(move |tid| (pid, tid))).collect(),
+    }
+}
+
+impl Scope {
+    /// `None` when the kernel already keeps all outsiders out.
+    pub fn new(target: &Target) -> Option<Self> {
+        let members = target.roots()?.into_iter().map(|pid| (pid, Member::default())).collect();
+        let threads = match target {
+            Target::Threads(threads) => Some(threads.iter().map(|&(_, tid)| tid).collect()),
+            _ => None,
+        };
+        Some(Self { members, threads, expected: FxHashSet::default(), last_vouched_for: Pid(0) })
+    }
+
+    /// Like [`Self::admit`] for a record that is ahead of its turn, and so without changing who is a member.
+    pub fn foresees(&mut self, observation: &Observation<'_>) -> bool {
+        let holds = |pid| self.holds_process(pid) || self.expected.contains(&pid);
+        match observation.what {
+            Observed::Fork { parent_pid, .. } if self.threads.is_none() && holds(parent_pid) => {
+                self.expected.insert(observation.pid);
+                true
+            }
+            _ => holds(observation.pid),
+        }
+    }
+
+    fn holds_process(&self, pid: Pid) -> bool {
+        self.members.contains_key(&pid)
+    }
+
+    /// Parents before their children.
+    pub fn processes(&self) -> Vec<Pid> {
+        let mut members: Vec<_> = self.members.iter().map(|(&pid, member)| (member.joined, pid)).collect();
+        members.sort_unstable();
+        members.into_iter().map(|(_, pid)| pid).collect()
+    }
+
+    /// Follows forks, and tells whether the observation is of the target.
+    #[inline]
+    pub fn admit(&mut self, layout: &Layout, observation: &Observation<'_>) -> bool {
+        let &Observation { pid, tid, time, .. } = observation;
+        match observation.what {
+            Observed::Fork { parent_pid, .. } if parent_pid != pid => {
+                let joins =
+                    self.threads.is_none() && (!layout.sees_outsiders || self.holds_process(parent_pid));
+                if joins {
+                    self.members.insert(pid, Member { joined: time, gone: None });
+                } else {
+                    self.members.remove(&pid);
+                }
+                joins
+            }
+            // The programs know the target better than we do, if the record of a fork was lost.
+            _ if layout.role == Role::Tagged && self.last_vouched_for != pid => {
+                self.last_vouched_for = pid;
+                self.members.entry(pid).or_insert(Member { joined: time, gone: None });
+                true
+            }
+            _ if layout.role != Role::Sideband && !layout.sees_outsiders => true,
+            Observed::KernelSymbol { .. } => true,
+            _ if layout.role == Role::Sideband => {
+                self.holds_process(pid) || (!layout.sees_outsiders && self.threads.is_none())
+            }
+            _ => self
+                .threads
+                .as_ref()
+                .map_or_else(|| self.holds_process(pid), |threads| threads.contains(&tid)),
+        }
+    }
+
+    pub fn forget_the_dead(&mut self, stream_time: Timestamp) {
+        let now = clock::now();
+        self.expected.retain(|&pid| !self.members.contains_key(&pid) && procfs::exists(pid));
+        self.members.retain(|&pid, member| {
+            if member.gone.is_none() && !procfs::exists(pid) {
+                member.gone = Some(now);
+            }
+            member.gone.is_none_or(|gone| gone > stream_time)
+        });
+    }
+}
