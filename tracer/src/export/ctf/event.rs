@@ -85,9 +85,10 @@ fn value(out: &mut Vec<u8>, found: Value) {
     }
 }
 
-/// A string is UTF-8 and ends at its first NUL, so other bytes and inner NULs become U+FFFD.
+/// A string is UTF-8 and ends at its first NUL, so other bytes and inner NULs become U+FFFD. An empty one
+/// becomes a space, because babeltrace 2.0.4 would show the value from an earlier event in its place.
 pub fn text(out: &mut Vec<u8>, bytes: &[u8]) {
-    let text = String::from_utf8_lossy(bytes);
+    let text = String::from_utf8_lossy(if bytes.is_empty() { b" " } else { bytes });
     if text.contains('\0') {
         out.extend_from_slice(text.replace('\0', "\u{fffd}").as_bytes());
     } else {
@@ -102,6 +103,7 @@ mod tests {
     fn a_name_is_one_string_whatever_its_bytes() {
         let mut out = Vec::new();
         super::text(&mut out, b"a\0b\xff");
-        assert_eq!(out, "a\u{fffd}b\u{fffd}\0".as_bytes());
+        super::text(&mut out, b"");
+        assert_eq!(out, "a\u{fffd}b\u{fffd}\0 \0".as_bytes());
     }
 }
