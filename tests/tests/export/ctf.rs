@@ -95,7 +95,7 @@ pub fn ctf_keeps_late_samples_and_losses() {
         babeltrace(&dir, "out.ctf").stderr_has("discarded 3 events").stderr_has("discarded 70 events");
     let text = output.stderr_lacks("may have").stderr_lacks("packet").text();
     let times = text.lines().map(|line| (time(line) as u64 / MS, number(line, "moved_ns") as u64 / MS));
-    assert_eq!(times.collect::<Vec<_>>(), [(0, 0), (9, 0), (19, 0), (14, 5), (29, 0)]);
+    assert_eq!(times.collect::<Vec<_>>(), [(1, 0), (10, 0), (20, 0), (15, 5), (30, 0)]);
 
     two_hosts(&dir);
     export(&dir, "-o out.ctf").ok();

@@ -22,7 +22,8 @@ fn traces(dir: &Scratch, args: &str) -> BTreeMap<Vec<String>, u64> {
         let names = names.map(|name| named(&name.replace("FUNCTION", FUNCTION))).collect();
         Some((names, value.trim_end_matches("ns").parse().unwrap()))
     });
-    sums(traces)
+    // The stacks of other events are listed too, with nothing.
+    sums(traces.filter(|&(_, value)| value != 0))
 }
 
 pub fn pprof_has_each_stack_of_each_event(mode: Mode) {
