@@ -49,7 +49,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             glob.matches(entry.name.to_lowercase()) || entry.aliases.iter().any(|alias| glob.matches(alias))
         }
     };
-    let catalogue = Catalogue::of_this_machine(wanted, |_, _| false);
+    let catalogue = Catalogue::of_this_machine(wanted, crate::sys::perf::can_open);
     let mut out = BufWriter::new(io::stdout().lock());
     if args.json {
         writeln!(out, "{}", serde_json::to_string(&catalogue)?)?;

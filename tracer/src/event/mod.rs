@@ -11,8 +11,6 @@ mod probe;
 mod syntax;
 #[cfg(test)]
 mod tests;
-#[path = "../sys/tracefs.rs"]
-mod tracefs;
 mod tracepoint;
 
 use std::cell::OnceCell;
@@ -27,6 +25,7 @@ use syntax::{Item, Source, Term};
 use tracepoint::Tracepoints;
 
 use crate::model::{Cpu, Event, EventKind, FileOffset, Rate};
+use crate::sys::tracefs::Tracefs;
 
 /// One event to open. Several with one name are parts of one event: the copies of a probed function, or
 /// the kinds of core in a hybrid CPU.
@@ -89,7 +88,7 @@ impl Machine {
     }
 
     fn tracepoints(&self) -> Result<&Tracepoints, &anyhow::Error> {
-        self.tracepoints.get_or_init(|| tracefs::Tracefs::open().map(Tracepoints::new)).as_ref()
+        self.tracepoints.get_or_init(|| Tracefs::open().map(Tracepoints::new)).as_ref()
     }
 
     fn parse(&self, arguments: &[String]) -> anyhow::Result<Vec<EventSpec>> {

@@ -59,7 +59,7 @@ impl Fake {
                 &format!("ID: {id}\n\tfield:int x;\toffset:8;\tsize:4;\tsigned:1;\n"),
             );
         }
-        let tracepoints = Tracepoints::new(tracefs::Tracefs::at(folder.path()).unwrap());
+        let tracepoints = Tracepoints::new(Tracefs::at(folder.path()).unwrap());
         Self {
             machine: Machine { pmus: Pmus::under(folder.path()), tracepoints: Ok(tracepoints).into() },
             _folder: folder,

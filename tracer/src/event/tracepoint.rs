@@ -5,9 +5,9 @@ use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
 
 use super::glob::Glob;
 use super::mistake::{Mistake, did_you_mean, nearest, suggestion};
-use super::tracefs::Tracefs;
 use super::{EventSpec, parse_format, syntax};
 use crate::model::EventKind;
+use crate::sys::tracefs::Tracefs;
 
 pub struct Set {
     pub name: &'static str,

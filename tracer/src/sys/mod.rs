@@ -19,3 +19,4 @@ fn check(result: impl Into<i64>) -> io::Result<i64> {
         value => Ok(value),
     }
 }
+pub mod tracefs;
