@@ -2,6 +2,7 @@
 
 mod capture;
 mod cli;
+mod doctor;
 mod event;
 mod export;
 mod filter;

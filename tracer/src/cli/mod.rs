@@ -1,6 +1,7 @@
 //! The command line: one file for each command, and the exit statuses that they share.
 
 mod ctl;
+mod doctor;
 mod export;
 mod info;
 mod input;
@@ -39,6 +40,7 @@ enum Command {
     Export(export::Args),
     Merge(merge::Args),
     List(list::Args),
+    Doctor(doctor::Args),
     Ctl(ctl::Args),
     /// Print a completion script for a shell
     Completions {
@@ -78,6 +80,7 @@ pub fn main() -> ExitCode {
         Command::Export(args) => export::run(args),
         Command::Merge(args) => merge::run(args),
         Command::List(args) => list::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Ctl(args) => ctl::run(args),
         Command::Completions { shell } => completions(shell),
         Command::Man { folder } => {

@@ -1,0 +1,8 @@
+//! `tracer doctor`.
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("`tracer doctor` is not built yet")
+}

@@ -1,0 +1,1 @@
+//! What works on this machine, why not, and the cure.
