@@ -13,6 +13,7 @@ mod encode;
 mod framer;
 pub mod limits;
 mod pace;
+mod part;
 mod section;
 mod slot;
 mod step;
@@ -25,6 +26,7 @@ pub use compress::Compressor;
 pub use decode::{Decoder, Unknowns, read_head};
 pub use encode::{Encoder, RawBlock};
 pub use framer::Framer;
+pub use part::{part_cpu, part_name};
 pub use section::Tag;
 
 /// Bytes that break the format's rules. It reads as a clause.

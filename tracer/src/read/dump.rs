@@ -11,14 +11,14 @@ use super::{Opened, cannot_read};
 use crate::format::{self, BlockKind, DecodeError, Decoder, Unknowns};
 use crate::model::{Batch, Damage, Description, Record, SourceStatus};
 
-/// A perf.data has no blocks, so only its entries and records are shown.
+/// Of a perf.data or a folder, only the entries and records are shown.
 pub fn dump(path: &Path, out: &mut dyn Write) -> anyhow::Result<SourceStatus> {
     match Opened::new(path).with_context(|| cannot_read(path))? {
         Opened::Ours(stream, size) => {
             let blocks = Blocks::new(stream).with_context(|| cannot_read(path))?;
             Ok(SourceStatus { bytes_total: size, ..dump_blocks(blocks, out)? })
         }
-        Opened::Perf(mut source) => {
+        Opened::Other(mut source) => {
             writeln!(out, "{:?}", source.description())?;
             let mut shown = Shown::default();
             while let Some(batch) = source.next_batch()? {

@@ -2,6 +2,7 @@
 
 mod blocks;
 mod dump;
+mod join;
 mod native;
 pub mod select;
 #[cfg(test)]
@@ -15,7 +16,8 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 
 pub use self::dump::dump;
-use self::native::Native;
+pub use self::join::merge;
+use self::native::{Native, Threads};
 use crate::import;
 use crate::model::{Source, printable};
 
@@ -23,10 +25,14 @@ type Stream = Box<dyn Read + Send>;
 
 /// Opens a file of ours, a perf.data, a `--split-cpus` folder, or standard input for `-`.
 pub fn open(path: &Path) -> anyhow::Result<Box<dyn Source>> {
+    open_with(path, Threads::Several)
+}
+
+fn open_with(path: &Path, threads: Threads) -> anyhow::Result<Box<dyn Source>> {
     let source = || -> anyhow::Result<Box<dyn Source>> {
         match Opened::new(path)? {
-            Opened::Ours(stream, size) => Ok(Box::new(Native::new(stream, size)?)),
-            Opened::Perf(source) => Ok(source),
+            Opened::Ours(stream, size) => Ok(Box::new(Native::new(stream, size, threads)?)),
+            Opened::Other(source) => Ok(source),
         }
     };
     source().with_context(|| cannot_read(path))
@@ -40,15 +46,17 @@ fn cannot_read(path: &Path) -> String {
 }
 
 enum Opened {
-    /// Anything that is not a perf.data, with its size if it is a regular file.
+    /// A single file that is not a perf.data, with its size if it is a regular file.
     Ours(Stream, Option<u64>),
-    Perf(Box<dyn Source>),
+    Other(Box<dyn Source>),
 }
 
 impl Opened {
     fn new(path: &Path) -> anyhow::Result<Self> {
         let file = match path.as_os_str() == "-" {
             true => File::from(io::stdin().as_fd().try_clone_to_owned()?),
+            false if import::recognises_folder(path) => return import::open_folder(path).map(Self::Other),
+            false if path.is_dir() => return join::open_folder(path).map(Self::Other),
             false => File::open(path)?,
         };
         ensure!(!file.is_terminal(), "it is a terminal; name a recording, or pipe one in");
@@ -58,9 +66,9 @@ impl Opened {
         (&file).take(8).read_to_end(&mut magic)?;
         let is_perf = import::recognises(&magic);
         if is_perf && size.is_some() {
-            return import::open_file(file).map(Self::Perf);
+            return import::open_file(file).map(Self::Other);
         }
         let stream = Box::new(io::Cursor::new(magic).chain(file));
-        if is_perf { import::open_stream(stream).map(Self::Perf) } else { Ok(Self::Ours(stream, size)) }
+        if is_perf { import::open_stream(stream).map(Self::Other) } else { Ok(Self::Ours(stream, size)) }
     }
 }

@@ -20,6 +20,13 @@ const MOST_AHEAD: usize = 3;
 const DENSE_BYTES: usize = 256 << 10;
 const DENSE_SPAN: Duration = Duration::from_millis(2500);
 
+/// Whether to decode ahead. Where many files are read at once, that would multiply their memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Threads {
+    One,
+    Several,
+}
+
 /// The records of one block, in a batch whose tables are elsewhere.
 type Decoded = Result<Batch, DecodeError>;
 
@@ -55,7 +62,7 @@ pub struct Native {
 }
 
 impl Native {
-    pub fn new(stream: Stream, size: Option<u64>) -> anyhow::Result<Self> {
+    pub fn new(stream: Stream, size: Option<u64>, threads: Threads) -> anyhow::Result<Self> {
         let mut blocks = Blocks::new(stream)?;
         let mut unknowns = Unknowns::default();
         let Some(head) = blocks.next()?.filter(|found| found.block.kind == BlockKind::Head) else {
@@ -69,7 +76,11 @@ impl Native {
             size,
             queue: VecDeque::new(),
             ahead: 0,
-            most_ahead: if size.is_some() && cores > 1 { cores.min(MOST_AHEAD) } else { 0 },
+            most_ahead: if size.is_some() && threads == Threads::Several && cores > 1 {
+                cores.min(MOST_AHEAD)
+            } else {
+                0
+            },
             at_head: true,
             decoder: Decoder::new(&description),
             batch: Batch { clock: description.start, ..Batch::default() },

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::blocks::Blocks;
-use super::native::Native;
+use super::native::{Native, Threads};
 use crate::format::synthetic::{self, Producer, START};
 use crate::format::{BlockKind, Compressor, Encoder, FileHeader, Framer};
 use crate::model::{Source, SourceStatus, Timestamp};
@@ -49,7 +49,11 @@ pub fn write(mut producer: Producer, level: u8, plan: &Plan) -> (Vec<u8>, Vec<St
 }
 
 pub fn open(file: &[u8], seekable: bool) -> anyhow::Result<Native> {
-    Native::new(Box::new(io::Cursor::new(file.to_vec())), seekable.then_some(file.len() as u64))
+    Native::new(
+        Box::new(io::Cursor::new(file.to_vec())),
+        seekable.then_some(file.len() as u64),
+        Threads::Several,
+    )
 }
 
 fn read(file: &[u8]) -> anyhow::Result<(Vec<String>, SourceStatus)> {

@@ -1,11 +1,36 @@
 //! Where encoded blocks go: a file, a pipe, rotating files, a file for each CPU, or the flight recorder.
+//!
+//! Each of those has two halves. The one on the caller's thread encodes and decides where files and segments
+//! end; the one on the writer's thread compresses and does all that can wait on a disk.
 
-use std::io::Write;
+mod flight;
+mod folder;
+mod history;
+mod origin;
+mod place;
+mod rotate;
+mod single;
+mod sink;
+mod split;
+#[cfg(test)]
+mod tests;
+mod transcode;
+mod writer;
+
+use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::format::{Compressor, Encoder, Framer};
-use crate::model::{Batch, Description, Source, Timestamp};
+use anyhow::{Context, bail};
+
+use self::flight::Flight;
+use self::place::Target;
+use self::rotate::Rotating;
+use self::single::Single;
+use self::sink::Account;
+use self::split::Split;
+pub use self::transcode::transcode;
+use crate::model::{Batch, Description, Timestamp, printable};
 
 pub const DEFAULT_LEVEL: u8 = 3;
 pub const DEFAULT_BLOCKS_IN_FLIGHT: usize = 4;
@@ -29,7 +54,7 @@ pub enum Destination {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
     Merged,
-    /// `--no-merge`
+    /// `--no-merge`. The format keeps a run for each CPU in any case, so the file is the same.
     RunPerCpu,
     /// `--split-cpus`
     FilePerCpu,
@@ -52,77 +77,98 @@ pub enum Retention {
     },
 }
 
+impl Destination {
+    fn cannot_write(&self) -> String {
+        match self {
+            Self::Path(path) => cannot_write(path),
+            Self::Stdout => "cannot write to standard output".into(),
+        }
+    }
+}
+
+fn cannot_write(path: &std::path::Path) -> String {
+    format!("cannot write {}", printable(&path.to_string_lossy()))
+}
+
 /// A destination that has been checked, and not yet touched.
-pub struct Prepared(Options);
+pub struct Prepared {
+    options: Options,
+    target: Target,
+}
 
 impl Prepared {
+    /// Like a shell, this waits for the reader of a FIFO.
     pub fn new(options: Options) -> anyhow::Result<Self> {
-        anyhow::ensure!(
-            options.retention == Retention::All && options.layout != Layout::FilePerCpu,
-            "only a plain file is built yet"
-        );
-        Ok(Self(options))
+        let is_split = options.layout == Layout::FilePerCpu;
+        if is_split && options.retention != Retention::All {
+            bail!("--split-cpus cannot be combined with --keep, --when or rotation; drop one of them");
+        }
+        let check = || {
+            let target = Target::find(&options.destination)?;
+            match &target {
+                Target::Stream(_) if is_split => bail!("--split-cpus needs a folder; name one with -o"),
+                Target::Stream(_) if options.retention != Retention::All => {
+                    bail!("snapshots and rotation need a file name to add numbers to; give one with -o")
+                }
+                Target::Stream(_) => {}
+                Target::Place(place) => place.check(is_split)?,
+            }
+            Ok(target)
+        };
+        Ok(Self { target: check().with_context(|| options.destination.cannot_write())?, options })
     }
 
     /// Recording has really begun: moves an earlier file to `FILE.old` and starts the new one.
     pub fn begin(self, description: Description) -> anyhow::Result<Store> {
-        use std::os::{fd::AsFd, unix::fs::OpenOptionsExt};
-        let mut files = Vec::new();
-        let file = match &self.0.destination {
-            Destination::Stdout => std::io::stdout().as_fd().try_clone_to_owned()?.into(),
-            Destination::Path(path) => {
-                if path.is_file() {
-                    std::fs::rename(path, path.with_added_extension("old"))?;
-                }
-                files.push(path.clone());
-                std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?
+        let Self { options, target } = self;
+        let (failure, account) = (options.destination.cannot_write(), Account::default());
+        let setup =
+            Setup { level: options.level, in_flight: options.blocks_in_flight, account: account.clone() };
+        let single = |file: File, setup| Single::begin(file, failure.clone(), &description, setup);
+        let keeper: Box<dyn Keeper> = match (target, options.retention) {
+            (Target::Stream(file), _) => Box::new(single(file, setup)?),
+            (Target::Place(place), Retention::All) if options.layout == Layout::FilePerCpu => {
+                Box::new(Split::begin(&place, description, setup)?)
+            }
+            (Target::Place(place), Retention::All) => {
+                let file = place.create().context(failure.clone())?;
+                account.add_file(&place);
+                Box::new(single(file, setup)?)
+            }
+            (Target::Place(place), Retention::Rotate { age, size, max_files }) => {
+                Box::new(Rotating::begin(place, description, rotate::Limits { age, size, max_files }, setup)?)
+            }
+            (Target::Place(place), Retention::Latest { age, size, after }) => {
+                Box::new(Flight::begin(place, description, history::Limits { age, size, after }, setup)?)
             }
         };
-        Ok(Store {
-            encoder: Encoder::new(&description),
-            sink: Sink::new(file, &description, self.0.level)?,
-            files,
-        })
+        Ok(Store { keeper, account })
     }
 }
 
-struct Sink<W> {
-    out: W,
-    compressor: Compressor,
-    framer: Framer,
-    written: u64,
+/// What every kind of store needs.
+#[derive(Clone)]
+struct Setup {
+    level: u8,
+    in_flight: usize,
+    account: Account,
 }
 
-impl<W: Write> Sink<W> {
-    fn new(mut out: W, description: &Description, level: u8) -> std::io::Result<Self> {
-        let (framer, bytes) = Framer::new(description, level)?;
-        out.write_all(&bytes)?;
-        Ok(Self { out, compressor: Compressor::new(level)?, framer, written: bytes.len() as u64 })
+/// The caller's half of one kind of store.
+trait Keeper: Send {
+    fn write(&mut self, batch: &Batch) -> anyhow::Result<()>;
+
+    fn snapshot(&mut self, _cause: Timestamp) -> anyhow::Result<Option<PathBuf>> {
+        bail!("there is no history to take a snapshot of; record with --keep")
     }
 
-    fn drain(&mut self, encoder: &mut Encoder) -> anyhow::Result<()> {
-        for raw in encoder.blocks() {
-            let bytes = self.framer.data(&self.compressor.compress(&raw)?, raw.begins_segment);
-            self.out.write_all(&bytes)?;
-            self.written += bytes.len() as u64;
-        }
-        Ok(())
-    }
-
-    fn finish(&mut self, encoder: &mut Encoder) -> anyhow::Result<()> {
-        encoder.end_segment()?;
-        self.drain(encoder)?;
-        let bytes = self.framer.trailer();
-        self.written += bytes.len() as u64;
-        Ok(self.out.write_all(&bytes)?)
-    }
+    fn finish(self: Box<Self>) -> anyhow::Result<()>;
 }
 
 /// Encodes on the caller's thread; compresses and writes on another. It is `Send`.
 pub struct Store {
-    encoder: Encoder,
-    sink: Sink<std::fs::File>,
-    files: Vec<PathBuf>,
+    keeper: Box<dyn Keeper>,
+    account: Account,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -139,35 +185,23 @@ impl Store {
     /// Is called at least every 100 ms, with or without records, and goes by `batch.until`, never by a clock
     /// of its own. Blocks while too many blocks are in flight. After an error, all whole blocks are kept.
     pub fn write(&mut self, batch: &Batch) -> anyhow::Result<()> {
-        self.encoder.push(batch, &batch.records, batch.until)?;
-        self.sink.drain(&mut self.encoder)
+        self.keeper.write(batch)
     }
 
     /// Saves the history from `age` before `cause` up to the last batch as the next `FILE.N`, in the
-    /// background. The caller has written the trigger's mark and waited out `after`. `None` when too many
-    /// snapshots are still being saved.
-    pub fn snapshot(&mut self, _cause: Timestamp) -> anyhow::Result<Option<PathBuf>> {
-        Ok(None)
+    /// background; the file appears when it is whole. The caller has written the trigger's mark and waited out
+    /// `after`. `None` when too many snapshots are still being saved.
+    pub fn snapshot(&mut self, cause: Timestamp) -> anyhow::Result<Option<PathBuf>> {
+        self.keeper.snapshot(cause)
     }
 
     pub fn progress(&self) -> Progress {
-        Progress { written_bytes: self.sink.written, held_bytes: 0, files: self.files.clone() }
+        self.account.lock().clone()
     }
 
     /// Ends the recording cleanly at the last batch's `until`, and waits until all is written.
-    pub fn finish(mut self) -> anyhow::Result<Progress> {
-        self.sink.finish(&mut self.encoder)?;
-        Ok(self.progress())
+    pub fn finish(self) -> anyhow::Result<Progress> {
+        self.keeper.finish()?;
+        Ok(self.account.lock().clone())
     }
-}
-
-/// Writes all of `source` to `out` as one complete recording: `export --to tracer` and `merge`.
-pub fn transcode(source: &mut dyn Source, level: u8, out: &mut dyn Write) -> anyhow::Result<()> {
-    let mut encoder = Encoder::new(source.description());
-    let mut sink = Sink::new(out, source.description(), level)?;
-    while let Some(batch) = source.next_batch()? {
-        encoder.push(batch, &batch.records, batch.until)?;
-        sink.drain(&mut encoder)?;
-    }
-    sink.finish(&mut encoder)
 }

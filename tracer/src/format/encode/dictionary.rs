@@ -36,6 +36,10 @@ impl Dictionary {
         Self { hosts, ..Self::default() }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.threads.is_empty()
+    }
+
     pub fn module(&mut self, id: ModuleId, tables: &Tables) -> u32 {
         let next = self.modules.len() as u32;
         *self.modules.entry(id).or_insert_with(|| {

@@ -57,7 +57,6 @@ struct Fill {
 pub struct Encoder {
     layouts: Vec<Layout>,
     hosts: usize,
-    segment_age: Duration,
     epoch: u64,
     clock: ClockPair,
     until: Timestamp,
@@ -77,7 +76,6 @@ impl Encoder {
         Self {
             layouts: description.events.iter().map(Layout::of).collect(),
             hosts: description.hosts.len(),
-            segment_age: SEGMENT_AGE,
             epoch: 0,
             clock: description.start,
             until: empty.from,
@@ -98,15 +96,18 @@ impl Encoder {
         records: impl IntoIterator<Item = &'a Record>,
         until: Timestamp,
     ) -> Result<(), Unfit> {
-        if self.epoch != batch.tables.epoch() {
-            if self.segment.records + self.block.records > 0 {
-                self.end_segment()?;
-            }
-            self.epoch = batch.tables.epoch();
+        if self.epoch == batch.tables.epoch() {
+            self.dictionary.catch_up(&batch.tables);
         }
         self.clock = batch.clock;
-        self.dictionary.catch_up(&batch.tables);
         for record in records {
+            if self.epoch != batch.tables.epoch() && matches!(record, Record::Sample(_) | Record::Task(_)) {
+                // New tables would be restated in any case, so they may as well have a segment of their own.
+                if !self.dictionary.is_empty() {
+                    self.end_segment()?;
+                }
+                self.epoch = batch.tables.epoch();
+            }
             if self.block.records >= BLOCK_RECORDS || self.weight() >= BLOCK_WEIGHT {
                 self.until = self.until.max(self.runs.latest().min(record.time()).min(until));
                 self.end_block()?;
@@ -188,19 +189,24 @@ impl Encoder {
         self.segment.weight += self.block.weight;
         self.block = Fill { from: self.until, ..Fill::default() };
         if self.segment.records >= SEGMENT_RECORDS
+            || self.segment.blocks == limits::SEGMENT_BLOCKS
             || self.segment.weight >= SEGMENT_WEIGHT
-            || self.until >= self.segment.from + self.segment_age
+            || self.until >= self.segment.from + SEGMENT_AGE
         {
             self.forget();
         }
         Ok(())
     }
 
-    /// Finishes the open block, and begins a new segment with the next.
+    /// Finishes the open block, unless it has neither records nor time.
+    pub fn flush(&mut self) -> Result<(), Unfit> {
+        let is_empty = self.block.records + self.weight() == 0 && self.until == self.block.from;
+        if is_empty { Ok(()) } else { self.end_block() }
+    }
+
+    /// The same, and begins a new segment with the next block.
     pub fn end_segment(&mut self) -> Result<(), Unfit> {
-        if self.block.records + self.weight() > 0 || self.until > self.block.from {
-            self.end_block()?;
-        }
+        self.flush()?;
         self.forget();
         Ok(())
     }

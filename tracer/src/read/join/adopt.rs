@@ -1,0 +1,116 @@
+//! Moving records from one set of tables to another.
+
+use super::Terms;
+use crate::model::{
+    Frame, FrameId, Interner, Mapping, Memo, ModuleId, Record, Space, SpaceId, StackId, Symbol, Tables,
+    Thread, ThreadId,
+};
+
+/// Remembers what has been moved. It follows the epochs of the source, but serves one target only.
+#[derive(Default)]
+pub struct Adopter {
+    modules: Memo<ModuleId, ModuleId>,
+    frames: Memo<FrameId, FrameId>,
+    stacks: Memo<StackId, StackId>,
+    spaces: Memo<SpaceId, SpaceId>,
+    threads: Memo<ThreadId, ThreadId>,
+    /// Scratch: the nodes of a stack that have yet to be moved, leaf first.
+    path: Vec<StackId>,
+}
+
+struct Move<'a> {
+    known: &'a mut Adopter,
+    terms: &'a Terms,
+    from: &'a Tables,
+    to: &'a mut Tables,
+    interner: &'a mut Interner,
+}
+
+impl Adopter {
+    pub(super) fn adopt(
+        &mut self,
+        records: &mut [Record],
+        from: &Tables,
+        terms: &Terms,
+        to: &mut Tables,
+        interner: &mut Interner,
+    ) {
+        let mut mover = Move { known: self, terms, from, to, interner };
+        for record in records {
+            match record {
+                Record::Sample(sample) => {
+                    (sample.time, sample.event) =
+                        (terms.time(sample.time), terms.events[sample.event.index()]);
+                    (sample.thread, sample.stack) = (mover.thread(sample.thread), mover.stack(sample.stack));
+                }
+                Record::Task(task) => {
+                    (task.time, task.thread) = (terms.time(task.time), mover.thread(task.thread))
+                }
+                Record::Count(count) => {
+                    (count.time, count.since) = (terms.time(count.time), terms.time(count.since));
+                    count.host = terms.hosts[usize::from(count.host.0)];
+                    count.event = count.event.map(|event| terms.events[event.index()]);
+                }
+                Record::Mark(mark) => {
+                    (mark.time, mark.host) = (terms.time(mark.time), terms.hosts[usize::from(mark.host.0)]);
+                }
+            }
+        }
+    }
+}
+
+impl Move<'_> {
+    fn module(&mut self, id: ModuleId) -> ModuleId {
+        *self
+            .known
+            .modules
+            .get_or_insert_with(self.from, id, || self.interner.module(self.to, self.from[id].clone()))
+    }
+
+    fn thread(&mut self, id: ThreadId) -> ThreadId {
+        let thread = &self.from[id];
+        let space = *self
+            .known
+            .spaces
+            .get_or_insert_with(self.from, thread.space, || self.to.push_space(Space::default()));
+        for &mapping in &self.from[thread.space].mappings[self.to[space].mappings.len()..] {
+            let module = self.module(mapping.module);
+            self.to.push_mapping(space, Mapping { module, ..mapping });
+        }
+        *self.known.threads.get_or_insert_with(self.from, id, || {
+            let host = self.terms.hosts[usize::from(thread.host.0)];
+            self.interner.thread(self.to, Thread { host, space, ..thread.clone() })
+        })
+    }
+
+    fn frame(&mut self, id: FrameId) -> FrameId {
+        if let Some(moved) = *self.known.frames.slot(self.from, id) {
+            return moved;
+        }
+        let frame = &self.from[id];
+        let symbol = frame.symbol.map(|id| {
+            let symbol = &self.from[id];
+            let module = self.module(symbol.module);
+            self.interner.symbol(self.to, Symbol::new(module, symbol.start, symbol.name.clone()))
+        });
+        let frame = Frame { module: frame.module.map(|id| self.module(id)), symbol, ..frame.clone() };
+        *self.known.frames.slot(self.from, id).insert(self.interner.frame(self.to, frame))
+    }
+
+    fn stack(&mut self, mut id: StackId) -> StackId {
+        let mut moved = loop {
+            match *self.known.stacks.slot(self.from, id) {
+                Some(moved) => break moved,
+                None if id == StackId::EMPTY => break id,
+                None => self.known.path.push(id),
+            }
+            id = self.from[id].caller;
+        };
+        while let Some(id) = self.known.path.pop() {
+            let frame = self.frame(self.from[id].frame);
+            moved = self.interner.stack(self.to, moved, frame);
+            *self.known.stacks.slot(self.from, id) = Some(moved);
+        }
+        moved
+    }
+}

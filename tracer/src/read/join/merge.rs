@@ -1,0 +1,122 @@
+//! Describing several recordings as one: a common clock, and one entry for each host and event.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+
+use super::{Input, Joined, Terms};
+use crate::format::limits;
+use crate::model::{ClockPair, Description, Event, EventId, Host, HostId, Mode, Source, printable};
+use crate::read::native::Threads;
+
+/// Two readings of one host's clocks that agree this well differ only by the time that reading them took.
+const SAME_CLOCK_NS: u128 = 1_000_000;
+
+/// The recordings at `paths`, each placed by the wall-clock time of its start.
+pub fn merge(paths: &[PathBuf]) -> anyhow::Result<Box<dyn Source>> {
+    let open = |path: &PathBuf| {
+        let name = printable(&path.to_string_lossy()).into_owned();
+        crate::read::open_with(path, Threads::One).map(|source| (name, source))
+    };
+    let mut sources = paths.iter().map(open).collect::<anyhow::Result<Vec<_>>>()?;
+    sources.sort_by_key(|(_, source)| source.description().start.unix_ns);
+    let first = sources.first().context("there is nothing to merge")?.1.description();
+    let mut whole = Description {
+        mode: Mode::Merged,
+        start: first.start,
+        recorder: concat!("tracer ", env!("CARGO_PKG_VERSION")).into(),
+        command_line: first.command_line.clone(),
+        filter: first.filter.clone(),
+        ..Description::default()
+    };
+    let mut targets = Vec::new();
+    let mut inputs: Vec<Input> = Vec::new();
+    for (name, source) in sources {
+        let part = source.description();
+        let mut terms = absorb(&mut whole, part, &name)?;
+        let same_clock = |earlier: &&Terms| {
+            earlier.hosts == terms.hosts && earlier.shift.abs_diff(terms.shift) < SAME_CLOCK_NS
+        };
+        if let Some(earlier) = inputs.iter().map(|input| &input.terms).find(same_clock) {
+            terms.shift = earlier.shift;
+        }
+        add_once(&mut targets, part.target.clone());
+        inputs.push(Input::new(name, source, terms));
+    }
+    whole.target = targets.join("; ");
+    Ok(Box::new(Joined::new(whole, inputs, Vec::new())))
+}
+
+fn absorb(whole: &mut Description, part: &Description, name: &str) -> anyhow::Result<Terms> {
+    let mut notes = part.notes.clone();
+    if part.command_line != whole.command_line {
+        whole.command_line.clear();
+    }
+    if part.filter != whole.filter {
+        notes.push(match &part.filter {
+            Some(filter) => format!("{name} was recorded with the filter `{filter}`"),
+            None => format!("{name} was recorded without a filter"),
+        });
+    }
+    let hosts = unify(&mut whole.hosts, &part.hosts, same_host)?;
+    for (&id, host) in hosts.iter().zip(&part.hosts) {
+        let cpus = &mut whole.hosts[usize::from(id)].cpus;
+        cpus.extend(&host.cpus);
+        cpus.sort();
+        cpus.dedup();
+    }
+    let events = unify(&mut whole.events, &part.events, same_event)?;
+    for (&id, event) in events.iter().zip(&part.events) {
+        let known = &whole.events[usize::from(id)];
+        let manner =
+            |event: &Event| (event.rate, event.call_graph, event.excludes_user, event.excludes_kernel);
+        if manner(known) != manner(event) {
+            notes.push(format!(
+                "{name} has {} at another rate, with other stacks or with other privileges",
+                event.name
+            ));
+        }
+    }
+    notes.into_iter().for_each(|note| add_once(&mut whole.notes, note));
+    let lead = |clock: ClockPair| i128::from(clock.unix_ns) - i128::from(clock.monotonic.0);
+    Ok(Terms {
+        shift: lead(part.start) - lead(whole.start),
+        hosts: hosts.into_iter().map(HostId).collect(),
+        events: events.into_iter().map(EventId).collect(),
+    })
+}
+
+/// The index in `all` of each of `some`, which is added if it has no equal. Two of `some` stay two.
+fn unify<T: Clone>(all: &mut Vec<T>, some: &[T], is_same: fn(&T, &T) -> bool) -> anyhow::Result<Vec<u16>> {
+    let mut unclaimed: Vec<usize> = (0..all.len()).collect();
+    let mut indices = Vec::new();
+    for item in some {
+        let index = match unclaimed.iter().position(|&index| is_same(&all[index], item)) {
+            Some(at) => unclaimed.remove(at),
+            None => {
+                all.push(item.clone());
+                all.len() - 1
+            }
+        };
+        ensure!(index < limits::IDS, "the recordings have more than 65,535 different hosts or events");
+        indices.push(index as u16);
+    }
+    Ok(indices)
+}
+
+fn same_host(a: &Host, b: &Host) -> bool {
+    let kernel_moved = a.kernel_text.zip(b.kernel_text).is_some_and(|(a, b)| a != b);
+    (&a.name, &a.kernel_release, &a.architecture) == (&b.name, &b.kernel_release, &b.architecture)
+        && !kernel_moved
+}
+
+/// A tracepoint's number differs from one kernel to the next, and periods make up for different rates.
+fn same_event(a: &Event, b: &Event) -> bool {
+    (&a.name, a.kind, &a.fields) == (&b.name, b.kind, &b.fields)
+}
+
+fn add_once(all: &mut Vec<String>, text: String) {
+    if !text.is_empty() && !all.contains(&text) {
+        all.push(text);
+    }
+}

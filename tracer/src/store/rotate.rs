@@ -1,0 +1,162 @@
+//! Rotation through `FILE.1`, `FILE.2`, ... A file ends between two batches, so each record is in one file.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::Context;
+
+use super::origin::Origins;
+use super::place::{Numbering, Place};
+use super::sink::Sink;
+use super::writer::{Stage, Writer};
+use super::{Keeper, Setup};
+use crate::format::{Encoder, RawBlock};
+use crate::model::{Batch, Description, Timestamp, nanos};
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub age: Option<Duration>,
+    pub size: Option<u64>,
+    pub max_files: Option<usize>,
+}
+
+enum Job {
+    Block(RawBlock),
+    Close,
+    Open(Box<Description>),
+}
+
+pub struct Rotating {
+    age: Option<Duration>,
+    origins: Origins,
+    /// Ages count from here, so that files do not drift by a batch each.
+    start: Timestamp,
+    until: Timestamp,
+    /// `None` between files: the next opens only when there is a batch for it.
+    encoder: Option<Encoder>,
+    opened: u64,
+    /// Which file, counting from 1, the writer has last found to be full.
+    full: Arc<AtomicU64>,
+    writer: Writer<Job>,
+}
+
+struct Files {
+    limits: Limits,
+    numbering: Numbering,
+    setup: Setup,
+    sink: Option<Sink<File>>,
+    kept: VecDeque<Place>,
+    opened: u64,
+    full: Arc<AtomicU64>,
+}
+
+impl Rotating {
+    pub fn begin(
+        place: Place,
+        description: Description,
+        limits: Limits,
+        setup: Setup,
+    ) -> anyhow::Result<Self> {
+        let (full, in_flight, start) =
+            (Arc::<AtomicU64>::default(), setup.in_flight, description.start.monotonic);
+        let numbering = Numbering::new(place)?;
+        let mut files = Files {
+            limits,
+            numbering,
+            setup,
+            sink: None,
+            kept: VecDeque::new(),
+            opened: 0,
+            full: full.clone(),
+        };
+        files.open(&description)?;
+        Ok(Self {
+            age: limits.age,
+            encoder: Some(Encoder::new(&description)),
+            origins: Origins::new(description),
+            start,
+            until: start,
+            opened: 1,
+            full,
+            writer: Writer::spawn(files, in_flight)?,
+        })
+    }
+
+    fn close(&mut self) -> anyhow::Result<()> {
+        let Some(mut encoder) = self.encoder.take() else { return Ok(()) };
+        let outcome = encoder.flush();
+        self.writer.send(encoder.blocks().map(Job::Block), outcome)?;
+        self.writer.send([Job::Close], Ok(()))
+    }
+}
+
+impl Keeper for Rotating {
+    fn write(&mut self, batch: &Batch) -> anyhow::Result<()> {
+        let encoder = match &mut self.encoder {
+            Some(encoder) => encoder,
+            none => {
+                self.origins.forget_before(self.until);
+                let description = self.origins.describe(self.until);
+                let encoder = none.insert(Encoder::new(&description));
+                self.opened += 1;
+                self.writer.send([Job::Open(description.into())], Ok(()))?;
+                encoder
+            }
+        };
+        self.origins.observe(batch);
+        let outcome = encoder.push(batch, &batch.records, batch.until);
+        self.writer.send(encoder.blocks().map(Job::Block), outcome)?;
+
+        let ages = |time: Timestamp| self.age.and_then(|age| time.since(self.start).checked_div(nanos(age)));
+        let is_due = ages(batch.until) > ages(self.until) || self.full.load(Relaxed) == self.opened;
+        self.until = self.until.max(batch.until);
+        if is_due { self.close() } else { Ok(()) }
+    }
+
+    fn finish(mut self: Box<Self>) -> anyhow::Result<()> {
+        self.close()?;
+        self.writer.finish()
+    }
+}
+
+impl Files {
+    fn open(&mut self, description: &Description) -> anyhow::Result<()> {
+        let place = self.numbering.next();
+        self.sink = Some(Sink::create(&place, description, &self.setup)?);
+        self.opened += 1;
+        self.setup.account.add_file(&place);
+        let Some(most) = self.limits.max_files else { return Ok(()) };
+        self.kept.push_back(place);
+        for oldest in self.kept.drain(..self.kept.len().saturating_sub(most.max(1))) {
+            oldest.remove().with_context(|| format!("cannot remove {}", oldest.path().display()))?;
+            self.setup.account.lock().files.remove(0);
+        }
+        Ok(())
+    }
+}
+
+impl Stage for Files {
+    type Job = Job;
+
+    fn take(&mut self, job: Job) -> anyhow::Result<()> {
+        match job {
+            Job::Open(description) => self.open(&description),
+            Job::Close => self.sink.take().map_or(Ok(()), Sink::finish),
+            Job::Block(raw) => {
+                let sink = self.sink.as_mut().context("a block came between two files")?;
+                sink.write(&raw)?;
+                if self.limits.size.is_some_and(|size| sink.size >= size) {
+                    self.full.store(self.opened, Relaxed);
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn finish(self) -> anyhow::Result<()> {
+        Ok(())
+    }
+}

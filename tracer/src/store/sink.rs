@@ -1,0 +1,87 @@
+//! One recording being written, and the account of all that has been.
+
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::Context;
+
+use super::place::Place;
+use super::{Progress, Setup};
+use crate::format::{Block, Compressor, Framer, RawBlock};
+use crate::model::Description;
+
+#[derive(Clone, Default)]
+pub struct Account(Arc<Mutex<Progress>>);
+
+impl Account {
+    pub fn lock(&self) -> MutexGuard<'_, Progress> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn add_file(&self, place: &Place) {
+        self.lock().files.push(place.path());
+    }
+}
+
+/// Each block is one write, so whatever stops the process leaves whole blocks and at most a part of one.
+pub struct Sink<W> {
+    out: W,
+    /// What to say when writing fails.
+    failure: String,
+    compressor: Compressor,
+    framer: Framer,
+    account: Account,
+    pub size: u64,
+}
+
+impl<W: Write> Sink<W> {
+    pub fn new(out: W, failure: String, description: &Description, setup: &Setup) -> anyhow::Result<Self> {
+        let (framer, start) = Framer::new(description, setup.level).context(failure.clone())?;
+        let (compressor, account) = (Compressor::new(setup.level)?, setup.account.clone());
+        let mut sink = Self { out, failure, compressor, framer, account, size: 0 };
+        sink.append(&start)?;
+        Ok(sink)
+    }
+
+    pub fn write(&mut self, raw: &RawBlock) -> anyhow::Result<()> {
+        let block = self.compressor.compress(raw)?;
+        self.copy(&block, raw.begins_segment)
+    }
+
+    /// Adds a block of a segment that was compressed elsewhere.
+    pub fn copy(&mut self, block: &Block, begins_segment: bool) -> anyhow::Result<()> {
+        let bytes = self.framer.data(block, begins_segment);
+        self.append(&bytes)
+    }
+
+    pub fn finish(mut self) -> anyhow::Result<()> {
+        let trailer = self.framer.trailer();
+        self.append(&trailer)
+    }
+
+    fn append(&mut self, mut bytes: &[u8]) -> anyhow::Result<()> {
+        while !bytes.is_empty() {
+            match self.out.write(bytes) {
+                Ok(0) => return Err(io::Error::from(io::ErrorKind::WriteZero)).context(self.failure.clone()),
+                Ok(written) => {
+                    bytes = &bytes[written..];
+                    self.size += written as u64;
+                    self.account.lock().written_bytes += written as u64;
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                // Another process that shares standard output, as ssh does, can make it non-blocking.
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    std::thread::sleep(std::time::Duration::from_millis(2));
+                }
+                Err(error) => return Err(error).context(self.failure.clone()),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Sink<std::fs::File> {
+    pub fn create(place: &Place, description: &Description, setup: &Setup) -> anyhow::Result<Self> {
+        Self::new(place.create().context(place.cannot_write())?, place.cannot_write(), description, setup)
+    }
+}

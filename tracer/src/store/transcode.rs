@@ -1,0 +1,41 @@
+//! Writing a source out again in our format.
+
+use std::io::Write;
+
+use super::Setup;
+use super::sink::{Account, Sink};
+use crate::format::Encoder;
+use crate::model::{Batch, Damage, Mark, MarkKind, Record, Source, Timestamp};
+
+/// Writes all of `source` to `out` as one complete recording: `export --to tracer` and `merge`. What the source
+/// lacked stays on record, as warnings at the end.
+pub fn transcode(source: &mut dyn Source, level: u8, out: &mut dyn Write) -> anyhow::Result<()> {
+    let setup = Setup { level, in_flight: 1, account: Account::default() };
+    let mut sink = Sink::new(out, "cannot write the recording".into(), source.description(), &setup)?;
+    let mut encoder = Encoder::new(source.description());
+    let mut last = Batch { clock: source.description().start, ..Batch::default() };
+    while let Some(batch) = source.next_batch()? {
+        encoder.push(batch, &batch.records, batch.until)?;
+        encoder.blocks().try_for_each(|raw| sink.write(&raw))?;
+        (last.clock, last.until) = (batch.clock, batch.until);
+    }
+
+    let (status, start) = (source.status(), source.description().start.monotonic);
+    let end = status.end.max(last.until);
+    let gaps = status.damage.iter().filter(|damage| damage.to != Some(damage.from));
+    let warnings = gaps.map(|damage| explain(damage, start)).chain(status.notes.iter().cloned());
+    last.records.extend(warnings.map(|text| Record::Mark(Mark::new(end, MarkKind::Warning, &text))));
+    encoder.push(&last, &last.records, end)?;
+    encoder.flush()?;
+    encoder.blocks().try_for_each(|raw| sink.write(&raw))?;
+    sink.finish()
+}
+
+fn explain(damage: &Damage, start: Timestamp) -> String {
+    let seconds = |time: Timestamp| format!("{:.3}s", time.since(start) as f64 / 1e9);
+    let (from, to) = (seconds(damage.from), damage.to.map_or("the end".into(), seconds));
+    format!(
+        "this was made from a damaged recording ({}), whose records from {from} to {to} are missing",
+        damage.cause
+    )
+}

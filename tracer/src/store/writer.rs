@@ -1,0 +1,76 @@
+//! The writer's thread, and the bounded queue to it.
+
+use std::io;
+use std::thread::{self, JoinHandle};
+
+use anyhow::anyhow;
+use crossbeam_channel::Sender;
+
+use crate::format::Unfit;
+
+/// The writer's half of one kind of store.
+pub trait Stage: Send + 'static {
+    type Job: Send + 'static;
+
+    fn take(&mut self, job: Self::Job) -> anyhow::Result<()>;
+
+    /// The recording ends cleanly.
+    fn finish(self) -> anyhow::Result<()>;
+}
+
+/// Dropping it leaves what was sent to be written, without a clean end.
+pub struct Writer<J> {
+    /// Until it fails. `None` in the queue asks for a clean end.
+    running: Option<(Sender<Option<J>>, JoinHandle<anyhow::Result<()>>)>,
+    /// The first failure, to repeat to a caller that goes on.
+    failure: (io::ErrorKind, String),
+}
+
+impl<J: Send + 'static> Writer<J> {
+    pub fn spawn(mut stage: impl Stage<Job = J>, in_flight: usize) -> io::Result<Self> {
+        // The job in hand is one of those in flight.
+        let (sender, jobs) = crossbeam_channel::bounded(in_flight.saturating_sub(1));
+        let thread = thread::Builder::new().name("write".into()).spawn(move || {
+            for job in jobs {
+                match job {
+                    Some(job) => stage.take(job)?,
+                    None => return stage.finish(),
+                }
+            }
+            Ok(())
+        })?;
+        Ok(Self { running: Some((sender, thread)), failure: (io::ErrorKind::Other, String::new()) })
+    }
+
+    /// Sends what an encoder has finished, and then reports its `outcome`.
+    pub fn send(
+        &mut self,
+        jobs: impl IntoIterator<Item = J>,
+        outcome: Result<(), Unfit>,
+    ) -> anyhow::Result<()> {
+        let is_sent = self.running.as_ref().is_some_and(|(sender, thread)| {
+            !thread.is_finished() && jobs.into_iter().all(|job| sender.send(Some(job)).is_ok())
+        });
+        if is_sent && outcome.is_ok() { Ok(()) } else { self.stop(outcome) }
+    }
+
+    pub fn finish(mut self) -> anyhow::Result<()> {
+        if let Some((sender, _)) = &self.running {
+            // If the thread has failed, joining it tells why.
+            let _ = sender.send(None);
+        }
+        self.stop(Ok(()))
+    }
+
+    fn stop(&mut self, outcome: Result<(), Unfit>) -> anyhow::Result<()> {
+        let Some((sender, thread)) = self.running.take() else {
+            return Err(io::Error::new(self.failure.0, self.failure.1.clone()).into());
+        };
+        drop(sender);
+        let written = thread.join().unwrap_or_else(|_| Err(anyhow!("the thread that writes has failed")));
+        written.and_then(|()| Ok(outcome?)).inspect_err(|error| {
+            let cause = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>());
+            self.failure = (cause.map_or(io::ErrorKind::Other, io::Error::kind), format!("{error:#}"));
+        })
+    }
+}
