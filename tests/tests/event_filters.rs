@@ -98,9 +98,10 @@ fn essence<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> Vec<String> {
     all
 }
 
+/// The ring holds a whole run, since each sample may take 60 KiB of it.
 fn record(dir: &Scratch, mode: Mode, file: &str, filter: &[&str]) -> Vec<Sample> {
     dir.record(mode)
-        .args(["-g", "-m", "16M", "-o", file, "-e", EVENTS])
+        .args(["-g", "-m", "32M", "-o", file, "-e", EVENTS])
         .args(filter)
         .args(["--", "./varied"])
         .ok();

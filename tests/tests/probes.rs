@@ -9,6 +9,7 @@ tests! {
         a_library_is_found_by_name(mode),
         a_return_probe_comes_with_a_warning(mode);
     everywhere:
+        a_call_is_timed_to_its_real_end(mode),
         a_uprobe_counts_every_call_through_forks_and_threads(mode),
         another_process_in_the_same_binary_is_left_out(mode);
     guest:
@@ -55,6 +56,21 @@ fn another_process_in_the_same_binary_is_left_out(mode: Mode) {
     recorder.wait().exits(0);
     let samples = dir.info("tracer.data").samples;
     assert_eq!((samples.written, samples.filtered, samples.lost), (1000, 0, 0));
+}
+
+fn a_call_is_timed_to_its_real_end(mode: Mode) {
+    require!(is_root(), "{NEEDS_ROOT}");
+    let dir = Scratch::new();
+    dir.install(workload_with("endings", &["-O2", "-fomit-frame-pointer"]), "endings");
+    let functions = ["by_tail_call", "by_switch", "by_cold_part"];
+    let triggers = functions.map(|function| format!("--when=slow(./endings:{function}) > 250ms"));
+    dir.record(mode).args(triggers).args(["--keep", "1h", "-F", "9", "--", "./endings"]).ok();
+    let calls: Vec<_> =
+        dir.samples("tracer.data").into_iter().filter(|sample| sample.start.is_some()).collect();
+    assert_eq!(calls.len(), functions.len(), "{calls:?}");
+    for (call, function) in calls.iter().zip(functions) {
+        assert!(call.event.contains(function) && call.period >= 300_000_000, "{call:?}");
+    }
 }
 
 fn a_library_is_found_by_name(mode: Mode) {

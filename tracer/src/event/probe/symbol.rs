@@ -74,9 +74,11 @@ pub fn find<'b>(binary: &'b Binary, name: &str) -> anyhow::Result<Vec<&'b Functi
         let mut meanings = BTreeSet::new();
         for (function, readable) in &candidates {
             let plain = without_generics(readable);
-            let spellings = [&plain, readable].map(|text| without_spaces(text).to_lowercase());
-            if spellings.iter().any(|text| *text == lower || text.ends_with(&ending)) {
-                meanings.insert(plain);
+            let whole = wanted.contains('(').then(|| signature(original(&function.name)?)).flatten();
+            let spellings = [&plain, readable].into_iter().chain(&whole);
+            let mut spellings = spellings.map(|text| without_spaces(text).to_lowercase());
+            if spellings.any(|text| text == lower || text.ends_with(&ending)) {
+                meanings.insert(plain.clone());
                 found.push(function);
             }
         }

@@ -35,6 +35,7 @@ fn functions_are_found_by_any_clear_name() {
         ("_ZN6server6handleEi", 1),
         ("server::handle", 2),
         ("server::handle(char const *, int)", 1),
+        ("handle(int)", 1),
         ("HANDLE", 2),
         ("server::twice<long>", 1),
         ("twice", 2),
