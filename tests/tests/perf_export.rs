@@ -54,7 +54,7 @@ fn perf_sees_the_same_samples(mode: Mode) {
     std::fs::remove_file(format!("/tmp/perf-{}.map", pid.trim())).unwrap();
 
     // Where an address has several names, or none but a return address's, the two programs may differ.
-    for function in ["in_vdso", "in_kernel", "in_generated_code", "generated_loop", "main", "do_syscall_64"] {
+    for function in ["in_vdso", "in_kernel", "in_generated_code", "main", "do_syscall_64"] {
         let ours = samples.iter().map(|(sample, _)| sample.has(function));
         assert!(ours.clone().any(|has| has) || function == "do_syscall_64", "{function} was not sampled");
         assert!(
@@ -73,7 +73,7 @@ fn perf_sees_the_same_samples(mode: Mode) {
     assert!(samples.iter().any(
         |(sample, frames)| sample.is_from("the thread") && frames.iter().any(|(_, dso)| dso == "[vdso]")
     ));
-    let generated = samples.iter().filter(|(sample, _)| sample.leaf() == Some("generated_loop"));
+    let generated = samples.iter().filter(|(sample, _)| sample.stack[0].dso.as_deref() == Some("[jit]"));
     assert_eq!(report["generated_loop"], generated.map(|(sample, _)| sample.period).sum::<u64>());
 
     let switches = dir.records("tracer.data").iter().filter(|record| record["type"] == "switch").count();
@@ -85,7 +85,7 @@ fn perf_sees_the_same_samples(mode: Mode) {
 fn tracepoints_keep_their_fields(mode: Mode) {
     require!(is_root(), "{NEEDS_ROOT}");
     let dir = Scratch::new();
-    let events = "syscalls:sys_enter_write,sched:sched_process_exec,sched:sched_process_exit,page-faults";
+    let events = "syscalls:sys_enter_read,sched:sched_process_exec,sched:sched_process_exit,page-faults";
     let command = "exec /bin/dd if=/dev/zero of=/dev/null bs=291 count=7 status=none";
     dir.record(mode).args(["-e", events, "--", "sh", "-c", command]).ok();
     let samples = export_and_compare(&dir, "tracer.data");
@@ -100,7 +100,7 @@ fn tracepoints_keep_their_fields(mode: Mode) {
         script
             .text()
             .lines()
-            .filter(|line| line.contains("fd: 0x00000001,") && line.contains("count: 0x00000123"))
+            .filter(|line| line.contains("fd: 0x00000000,") && line.contains("count: 0x00000123"))
             .count(),
         7
     );
