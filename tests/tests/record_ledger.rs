@@ -41,7 +41,7 @@ fn overflow(mode: Mode, afterwards: u64, pause: Duration) {
         recorder.wait_until("the ring is drained", || dir.samples_so_far(FILE) > 0);
         target.advance();
     }
-    recorder.finish().stderr_has("lost").stderr_has("--mmap-pages");
+    recorder.finish().stderr_has("lost").stderr_has("(-m ");
 
     let (info, counted) = (dir.info(FILE), target.stop("faults").faults - before);
     assert!(counted >= 20_000 + afterwards && info.samples.lost > 10_000, "{counted} faults: {}", info.json);
