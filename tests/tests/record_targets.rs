@@ -107,13 +107,13 @@ fn the_recording_ends_with_its_process(mode: Mode) {
 
 fn a_delay_longer_than_the_command_records_nothing(mode: Mode) {
     let dir = Scratch::new();
+    dir.write(FILE, "earlier");
     dir.record(mode)
-        .args(EVERY_FAULT)
-        .args(["--delay", "1h", "--"])
-        .arg(workload("faults"))
-        .arg("touch=100")
-        .ok();
-    assert_eq!(dir.info(FILE).samples.written, 0);
+        .args(["--delay", "1h", "true"])
+        .ok()
+        .stderr_has("nothing was recorded")
+        .stderr_has("--delay");
+    assert_eq!(dir.read(FILE), b"earlier");
 }
 
 fn a_delay_holds_sampling_back(mode: Mode) {
