@@ -92,10 +92,14 @@ pub struct EventConfig {
     pub context: u8,
     /// Non-zero for clocks and cycles, whose samples of the idle task are dropped.
     pub drops_idle: u8,
-    pub padding: [u8; 3],
+    /// Newer kernels add what some system calls' arguments point to as dynamic fields, but not for a program,
+    /// which then copies it itself. For each of `dynamic_fields`, the offset of its argument; 0 for none,
+    /// with [`SIZED`] for a buffer whose length is the next argument.
+    pub user_arguments: [u8; 3],
 }
 
 pub const RELATIVE: u16 = 0x8000;
+pub const SIZED: u8 = 1;
 
 /// What became of the samples that were not sent, for one event on one CPU, at `cpu * event_count + event`.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

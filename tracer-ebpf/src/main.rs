@@ -15,6 +15,7 @@ mod facts;
 mod kernel;
 mod maps;
 mod output;
+mod payload;
 mod samples;
 mod target;
 mod waits;

@@ -97,4 +97,4 @@ pub static WAITS: HashMap<u64, WaitState> = HashMap::with_max_entries(1, 0);
 pub static CALLS: LruHashMap<CallKey, u64> = LruHashMap::with_max_entries(1, 0);
 /// Only tracepoint programs use it, and the kernel never nests those.
 #[map]
-pub static PAYLOAD: PerCpuArray<[u64; MAX_PAYLOAD / 8]> = PerCpuArray::with_max_entries(1, 0);
+pub static PAYLOAD: PerCpuArray<[u8; MAX_PAYLOAD]> = PerCpuArray::with_max_entries(1, 0);

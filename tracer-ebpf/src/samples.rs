@@ -1,12 +1,11 @@
 //! The programs on counters, tracepoints and probes.
 
-use aya_ebpf::helpers::generated as helpers;
 use tracer_common::filter::context::{IDLE, KERNEL, USER};
-use tracer_common::maps::{MAX_PAYLOAD, RELATIVE, Tag, Weighted};
+use tracer_common::maps::{Tag, Weighted};
 
 use crate::kernel::{self, Context};
-use crate::maps::PAYLOAD;
 use crate::output::{Hit, count};
+use crate::payload;
 
 /// The kernel writes no sample of its own to the source event's ring.
 const HANDLED: i32 = 0;
@@ -83,22 +82,7 @@ fn probe(context: Context) -> Option<()> {
 #[inline(always)]
 fn tracepoint(context: Context) -> Option<()> {
     let (mut hit, tag) = kept_hit(context)?;
-    let record = context.0 as u64;
-    let mut size = u64::from(hit.config.fixed_size);
-    for &field in hit.config.dynamic_fields.iter().take_while(|&&field| field != 0) {
-        let offset = u64::from(field & !RELATIVE);
-        let location = kernel::read_integer(record + offset, 4).unwrap_or(0);
-        let base = if field & RELATIVE == 0 { 0 } else { offset + 4 };
-        size = size.max(base + (location & 0xffff) + (location >> 16));
-    }
-    let copy = PAYLOAD.get_ptr_mut(0)?;
-    // SAFETY: the size is within the buffer, which is this CPU's and aligned for a tag; the helper checks
-    // the source.
-    let copy = unsafe {
-        helpers::bpf_probe_read_kernel(copy.cast(), kernel::bounded(size, MAX_PAYLOAD as u32), record as _);
-        copy.cast::<Tag>().write(tag);
-        &*copy
-    };
-    hit.send_prefix(copy, size as u32);
+    let (payload, size) = payload::copy(context, hit.config, tag)?;
+    hit.send_prefix(payload, size as u32);
     Some(())
 }

@@ -2,13 +2,13 @@
 
 use tracer_common::maps::output;
 
-use super::bpf::Program;
+use super::bpf::{self, Program};
 use super::plan::{Plan, Source};
 use super::request::{Request, Target};
 use super::rights::Rights;
 use super::ring::{Layout, Role};
 use crate::event::{self, EventSpec, Probe};
-use crate::model::{CallGraph, Cpu, Event, EventId, EventKind, Placement, Rate};
+use crate::model::{CallGraph, Cpu, Event, EventId, EventKind, Rate};
 use crate::resolve::REGISTER_MASK;
 use crate::sys::perf::{self, Attributes, abi};
 use crate::sys::procfs::PidNamespace;
@@ -100,7 +100,9 @@ impl Recipes<'_> {
                 attributes
                     .set_enable_on_exec((at_exec && (!is_switched || self.request.starts_at_exec)).into());
             }
-            recipe.layout.sees_outsiders = recipe.reach == Reach::Cpu && recipe.hook.is_none();
+            recipe.layout.sees_outsiders = recipe.reach == Reach::Cpu
+                && recipe.hook.is_none()
+                && !matches!(recipe.layout.role, Role::Waking { .. });
         }
         recipes
     }
@@ -150,8 +152,8 @@ impl Recipes<'_> {
         )
     }
 
-    /// The kernel also gives `sched_waking` to the events of the thread that is woken. Its ids are those of
-    /// the initial pid namespace.
+    /// A waker is often an outsider or an interrupt, so this watches whole CPUs where it may. The tracepoint's
+    /// ids are those of the initial pid namespace.
     fn wakers(&self) -> Option<Recipe> {
         let name = "sched:sched_waking";
         let event = event::parse(&[name.into()]).ok()?.pop()?.event;
@@ -160,7 +162,7 @@ impl Recipes<'_> {
         let mut attributes = every_occurrence(event.perf_type, event.perf_config);
         layout.apply(&mut attributes);
         let opens = perf::PerfEvent::open(&attributes, perf::Watch::CallingThread, None).is_ok();
-        let reach = if self.plain_reach() == Reach::Cgroup { Reach::Cpu } else { self.plain_reach() };
+        let reach = if self.rights.machine { Reach::Cpu } else { self.plain_reach() };
         (opens && PidNamespace::of(None).is_none()).then(|| Recipe::new(name, attributes, layout, reach))
     }
 
@@ -178,13 +180,13 @@ impl Recipes<'_> {
         let mut recipe = Recipe::new(&event.name, attributes, Layout::new(role), self.plain_reach());
         (recipe.probe, recipe.cpus) = (probe, spec.cpus.clone());
 
-        if self.uses_bpf && suits_bpf(spec) {
-            let is_condition = self.plan.own_filters.iter().any(|(own, _)| *own == id);
+        let own_filter = self.plan.own_filters.iter().find(|(own, _)| *own == id).map(|(_, filter)| filter);
+        if self.uses_bpf && bpf::suits(spec, own_filter.unwrap_or(&self.request.filter).as_ref()) {
             let program = match (role, event.kind) {
                 (Role::CallEntry(_), _) => Program::CallEntry,
                 (Role::CallExit(_), _) => Program::CallExit,
                 (_, EventKind::Probe) => Program::Probe,
-                (_, EventKind::Tracepoint) if is_condition => Program::Trigger,
+                (_, EventKind::Tracepoint) if own_filter.is_some() => Program::Trigger,
                 (_, EventKind::Tracepoint) => Program::Tracepoint,
                 _ => Program::Counter,
             };
@@ -193,6 +195,12 @@ impl Recipes<'_> {
             return recipe;
         }
 
+        if self.uses_bpf {
+            log::debug!(
+                "{} goes past the BPF programs, so all of a filter runs afterwards for it",
+                event.name
+            );
+        }
         let call_graph = if matches!(role, Role::CallEntry(_)) { CallGraph::None } else { event.call_graph };
         recipe.layout = self.layout(role, call_graph);
         recipe.layout.has_payload = event.kind == EventKind::Tracepoint;
@@ -233,13 +241,6 @@ impl Recipes<'_> {
         })
         .collect()
     }
-}
-
-/// Whether a program sees all of what the event's own samples would hold. It does not see a precise event's
-/// exact registers, nor the user strings that newer kernels add to system call tracepoints.
-fn suits_bpf(spec: &EventSpec) -> bool {
-    let has_strings = spec.event.fields.iter().any(|field| field.placement != Placement::Fixed);
-    spec.precise_ip == 0 && !(has_strings && spec.event.format.starts_with("name: sys_enter_"))
 }
 
 pub fn every_occurrence(perf_type: u32, config: u64) -> Attributes {

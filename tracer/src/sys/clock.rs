@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::model::{ClockPair, Timestamp};
+use crate::model::{ClockPair, Pid, Timestamp};
 
 /// What a time namespace adds to `CLOCK_MONOTONIC`. Perf and BPF timestamps do not have it.
 static NAMESPACE_OFFSET: LazyLock<i64> = LazyLock::new(|| {
@@ -22,6 +22,16 @@ fn read(clock: ClockId) -> u64 {
 pub fn now() -> Timestamp {
     let offset = *NAMESPACE_OFFSET;
     Timestamp(read(ClockId::Monotonic).wrapping_add_signed(-offset))
+}
+
+/// The CPU time of all of a process's threads, more finely than /proc gives it.
+pub fn process_cpu_ns(pid: Pid) -> Option<u64> {
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: each call writes only the value that it is given.
+    let failed = unsafe {
+        libc::clock_getcpuclockid(pid.0 as i32, &mut clock) != 0 || libc::clock_gettime(clock, &mut time) != 0
+    };
+    (!failed).then_some(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }
 
 pub fn both() -> ClockPair {

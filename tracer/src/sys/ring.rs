@@ -47,17 +47,23 @@ impl Ring {
         let tail = self.header(offset_of!(perf_event_mmap_page, data_tail));
         let data = &self.memory.words()[self.data..];
         let position = tail.load(Ordering::Relaxed);
-        let start = (position / 8) as usize % data.len();
         let len = ((head.wrapping_sub(position) / 8) as usize).min(data.len());
-        let before_end = len.min(data.len() - start);
         // SAFETY: the kernel published these words with `data_head`, and does not write them again until
         // `data_tail` has passed them, which is after the borrow ends.
         let settled =
             |words: &[AtomicU64]| unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), words.len()) };
-        let result = read(Unread(settled(&data[start..][..before_end]), settled(&data[..len - before_end])));
+        let [first, second] = runs(data, (position / 8) as usize, len).map(settled);
+        let result = read(Unread(first, second));
         tail.store(head, Ordering::Release);
         result
     }
+}
+
+/// The `len` words of `ring` from `position`, which runs freely.
+pub fn runs<T>(ring: &[T], position: usize, len: usize) -> [&[T]; 2] {
+    let start = position % ring.len();
+    let before_end = len.min(ring.len() - start);
+    [&ring[start..][..before_end], &ring[..len - before_end]]
 }
 
 impl Unread<'_> {

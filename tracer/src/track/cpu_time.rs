@@ -2,6 +2,7 @@
 
 use crate::capture::Target;
 use crate::model::Pid;
+use crate::sys::clock;
 use crate::sys::procfs::Stat;
 
 #[derive(Default)]
@@ -20,11 +21,11 @@ impl CpuTime {
             Target::Threads(threads) => {
                 threads.iter().filter_map(|&(_, tid)| Some(Stat::of_thread(tid)?.cpu_ns)).sum()
             }
-            _ => processes
-                .iter()
-                .filter_map(|&pid| Stat::of_process(pid))
-                .map(|stat| stat.cpu_ns + stat.children_cpu_ns)
-                .sum(),
+            _ => {
+                let with_children =
+                    |pid| Some(clock::process_cpu_ns(pid)? + Stat::of_process(pid)?.children_cpu_ns);
+                processes.iter().copied().filter_map(with_children).sum()
+            }
         };
         let increase = total.saturating_sub(self.charged_ns);
         self.charged_ns += increase;

@@ -6,6 +6,7 @@ use tracer_common::filter::{MAX_TESTS, Table, subject};
 use tracer_common::maps::MAX_TEXT;
 use tracer_common::pattern::KernelPattern;
 
+use super::config::has_user_data;
 use crate::capture::cgroup;
 use crate::capture::plan::Plan;
 use crate::capture::request::Request;
@@ -80,6 +81,11 @@ impl Filters {
         for (event, filter) in &plan.own_filters {
             tables[event.index()] =
                 compile(filter.as_ref(), pattern_base(plan, *event)[0] as usize)[event.index()];
+        }
+        for (table, _) in tables.iter_mut().zip(&plan.events).filter(|(_, event)| has_user_data(event)) {
+            for test in table.tests.iter_mut().filter(|test| test.subject == subject::ARG_DYNAMIC_TEXT) {
+                test.subject = subject::UNKNOWN;
+            }
         }
         for (event, table) in tables.iter().enumerate() {
             self.tables.set(self.bank * tables.len() + event, table);

@@ -1,27 +1,25 @@
 //! Loading the BPF programs, and steering them through their maps.
 
+mod config;
 mod filters;
 mod hooks;
 
 use std::mem::offset_of;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context, bail};
 use aya::maps::{HashMap, Map};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
-use tracer_common::maps::{
-    CpuState, EventConfig, NO_EVENT, RELATIVE, Settings, Tally, WaitState, output, target,
-};
+use tracer_common::maps::{CpuState, EventConfig, Settings, Tally, WaitState, output, target};
 
 use super::plan::Plan;
 use super::request::{Request, Target};
-use crate::model::{CallGraph, Context, Cpu, Event, EventId, EventKind, Placement, Rate, Timestamp};
+use crate::model::{Cpu, EventId, EventKind, Timestamp};
 use crate::sys::bpf::{self, SharedArray};
 use crate::sys::perf::PerfEvent;
-use crate::sys::procfs::PidNamespace;
+pub use config::suits;
 use filters::Filters;
 pub use hooks::Program;
 
@@ -72,8 +70,11 @@ impl Programs {
     pub fn load(request: &Request, plan: &Plan, target: &Target, last_cpu: Cpu) -> anyhow::Result<Self> {
         let (cpu_count, event_count) = (last_cpu.0 as usize + 1, plan.events.len());
         let needs = filters::Needs::of(request, plan);
-        let settings =
-            Settings { filter_steps: needs.steps, text_steps: needs.text_steps, ..settings(plan, target)? };
+        let settings = Settings {
+            filter_steps: needs.steps,
+            text_steps: needs.text_steps,
+            ..config::settings(plan, target)?
+        };
         let roots: Vec<u32> = match target {
             Target::Processes(pids) => pids.iter().map(|pid| pid.0).collect(),
             Target::Threads(threads) => threads.iter().map(|(_, tid)| tid.0).collect(),
@@ -103,7 +104,7 @@ impl Programs {
         let configs = shared(&ebpf, "EVENTS", event_count)?;
         for (index, (event, context)) in plan.events.iter().zip(&plan.contexts).enumerate() {
             let pattern_base = filters::pattern_base(plan, EventId(index as u16));
-            configs.set(index, &EventConfig { pattern_base, ..event_config(event, *context) });
+            configs.set(index, &EventConfig { pattern_base, ..config::of_event(event, *context) });
         }
         let mut root_map =
             HashMap::<_, u32, u8>::try_from(ebpf.map_mut("ROOTS").context("no map of roots")?)?;
@@ -186,63 +187,5 @@ impl Programs {
         let distinct: std::collections::BTreeMap<K, V> =
             map.iter().flat_map(HashMap::iter).flatten().collect();
         distinct.into_iter()
-    }
-}
-
-fn settings(plan: &Plan, target: &Target) -> anyhow::Result<Settings> {
-    let namespace = PidNamespace::of(None);
-    let mut settings = Settings {
-        pid_namespace_device: namespace.map_or(0, |namespace| namespace.device),
-        pid_namespace_inode: namespace.map_or(0, |namespace| namespace.inode),
-        event_count: plan.events.len() as u32,
-        wait_event: plan.wait_event.map_or(NO_EVENT, |event| event.0.into()),
-        is_aarch64: cfg!(target_arch = "aarch64").into(),
-        can_measure_stacks: Path::new("/sys/kernel/btf/vmlinux").exists().into(),
-        ..Settings::default()
-    };
-    let is_nested = |pid| namespace.is_some() && PidNamespace::of(Some(pid)) != namespace;
-    if let Some(pid) = target.roots().into_iter().flatten().find(|&pid| is_nested(pid)) {
-        bail!("process {pid} is in a pid namespace below this container's, where BPF cannot tell its id");
-    }
-    settings.target = match target {
-        Target::Machine => target::MACHINE,
-        Target::Processes(_) | Target::OwnProcesses(_) => target::PROCESSES,
-        Target::Threads(_) => target::THREADS,
-        Target::Command(pid) => {
-            settings.command_pid = pid.0;
-            target::COMMAND
-        }
-        Target::Cgroup(cgroup) => {
-            settings.cgroup_id = cgroup.id.context("BPF cannot test for a cgroup of version 1")?;
-            target::CGROUP
-        }
-    };
-    Ok(settings)
-}
-
-fn event_config(event: &Event, context: Option<Context>) -> EventConfig {
-    let mut dynamic_fields = [0; 4];
-    // The kernel lays dynamic data out in the order of the fields, so the last ones tell where it ends.
-    let dynamic = event.fields.iter().rev().filter_map(|field| match field.placement {
-        Placement::Fixed => None,
-        Placement::Dynamic => Some(field.offset),
-        Placement::Relative => Some(field.offset | RELATIVE),
-    });
-    dynamic_fields.iter_mut().zip(dynamic).for_each(|(slot, field)| *slot = field);
-    EventConfig {
-        period: match event.rate {
-            Rate::Period(period) => period,
-            Rate::Frequency(_) => 0,
-        },
-        fixed_size: event.fields.iter().map(|field| field.offset + field.size).fold(8, u16::max),
-        dynamic_fields,
-        output: match event.call_graph {
-            CallGraph::None => output::PLAIN,
-            CallGraph::FramePointers => output::CHAIN,
-            CallGraph::Whole => output::STACK,
-        },
-        context: context.unwrap_or(Context::Kernel) as u8,
-        drops_idle: event.kind.is_on_cpu().into(),
-        ..EventConfig::default()
     }
 }

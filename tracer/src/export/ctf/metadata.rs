@@ -136,7 +136,9 @@ fn fields(fields: &[Field]) -> String {
         }
     });
     let declarations = declarations.collect::<Vec<_>>().join(" ");
-    format!("    fields := struct {{ {declarations} uint32_t stack_length; struct frame stack[stack_length]; }};\n")
+    format!(
+        "    fields := struct {{ {declarations} uint32_t stack_length; struct frame stack[stack_length]; }};\n"
+    )
 }
 
 /// Readers drop one leading underscore, which is how a field can be called `event` or `align`.

@@ -1,0 +1,69 @@
+//! Copying a tracepoint's record, since a program cannot send its context as it is.
+
+use aya_ebpf::helpers::generated as helpers;
+use tracer_common::maps::{EventConfig, MAX_PAYLOAD, RELATIVE, SIZED, Tag};
+
+use crate::kernel::{self, Context};
+use crate::maps::PAYLOAD;
+
+type Payload = [u8; MAX_PAYLOAD];
+
+/// How much of a system call's string or buffer the kernel records by default.
+const USER_BYTES: u32 = 63;
+/// No system call's record gets this long.
+const MAX_CALL_RECORD: u32 = 512;
+
+/// The record with `tag` in place of its common fields, and its size.
+#[inline(always)]
+pub fn copy(context: Context, config: &EventConfig, tag: Tag) -> Option<(&'static Payload, u64)> {
+    let record = context.0 as u64;
+    let from_user = config.user_arguments[0] != 0;
+    let mut size = u64::from(config.fixed_size);
+    for &field in config.dynamic_fields.iter().take_while(|&&field| field != 0 && !from_user) {
+        let offset = u64::from(field & !RELATIVE);
+        let location = kernel::read_integer(record + offset, 4).unwrap_or(0);
+        let base = if field & RELATIVE == 0 { 0 } else { offset + 4 };
+        size = size.max(base + (location & 0xffff) + (location >> 16));
+    }
+    let copy = PAYLOAD.get_ptr_mut(0)?;
+    // SAFETY: the size is within the buffer, which is this CPU's and aligned for a tag; the helper checks
+    // the source.
+    let copy = unsafe {
+        helpers::bpf_probe_read_kernel(copy.cast(), kernel::bounded(size, MAX_PAYLOAD as u32), record as _);
+        copy.cast::<Tag>().write(tag);
+        &mut *copy
+    };
+    for (&argument, &field) in config.user_arguments.iter().zip(&config.dynamic_fields) {
+        if argument == 0 {
+            break;
+        }
+        let start = kernel::bounded(size, MAX_CALL_RECORD) as usize;
+        let len = copy_from_user(record, argument, copy.get_mut(start..)?.first_chunk_mut()?);
+        let field = kernel::bounded(field.into(), MAX_CALL_RECORD) as usize;
+        *copy.get_mut(field..)?.first_chunk_mut()? = (len << 16 | start as u32).to_le_bytes();
+        size += u64::from(len);
+    }
+    Some((copy, size))
+}
+
+/// Copies what an argument points to as the kernel would, and gives its length. A program cannot fault a page
+/// in, so what the process has never touched comes out empty.
+#[inline(always)]
+fn copy_from_user(record: u64, argument: u8, out: &mut [u8; USER_BYTES as usize + 4]) -> u32 {
+    let place = record + u64::from(argument & !SIZED);
+    let source = kernel::read_integer(place, 8).unwrap_or(0);
+    if argument & SIZED != 0 {
+        let len = kernel::bounded(kernel::read_integer(place + 8, 8).unwrap_or(0), USER_BYTES);
+        // SAFETY: `len` is within `out`, and the helper checks the source.
+        let status = unsafe { helpers::bpf_probe_read_user(out.as_mut_ptr().cast(), len, source as _) };
+        return if status == 0 { len } else { 0 };
+    }
+    // SAFETY: as above.
+    let len =
+        unsafe { helpers::bpf_probe_read_user_str(out.as_mut_ptr().cast(), USER_BYTES + 2, source as _) };
+    if len <= i64::from(USER_BYTES) + 1 {
+        return len.max(0) as u32;
+    }
+    out[USER_BYTES as usize..].copy_from_slice(b"...\0");
+    out.len() as u32
+}

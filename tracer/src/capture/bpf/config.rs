@@ -1,0 +1,100 @@
+//! Telling the programs about the target and the events.
+
+use std::path::Path;
+
+use anyhow::{Context as _, bail};
+use tracer_common::filter::subject;
+use tracer_common::maps::{EventConfig, NO_EVENT, RELATIVE, SIZED, Settings, output, target};
+
+use crate::capture::plan::Plan;
+use crate::capture::request::Target;
+use crate::event::EventSpec;
+use crate::filter::Filter;
+use crate::model::{CallGraph, Context, Event, Field, FieldKind, Placement, Rate};
+use crate::sys::procfs::PidNamespace;
+
+pub fn settings(plan: &Plan, target: &Target) -> anyhow::Result<Settings> {
+    let namespace = PidNamespace::of(None);
+    let mut settings = Settings {
+        pid_namespace_device: namespace.map_or(0, |namespace| namespace.device),
+        pid_namespace_inode: namespace.map_or(0, |namespace| namespace.inode),
+        event_count: plan.events.len() as u32,
+        wait_event: plan.wait_event.map_or(NO_EVENT, |event| event.0.into()),
+        is_aarch64: cfg!(target_arch = "aarch64").into(),
+        can_measure_stacks: Path::new("/sys/kernel/btf/vmlinux").exists().into(),
+        ..Settings::default()
+    };
+    let is_nested = |pid| namespace.is_some() && PidNamespace::of(Some(pid)) != namespace;
+    if let Some(pid) = target.roots().into_iter().flatten().find(|&pid| is_nested(pid)) {
+        bail!("process {pid} is in a pid namespace below this container's, where BPF cannot tell its id");
+    }
+    settings.target = match target {
+        Target::Machine => target::MACHINE,
+        Target::Processes(_) | Target::OwnProcesses(_) => target::PROCESSES,
+        Target::Threads(_) => target::THREADS,
+        Target::Command(pid) => {
+            settings.command_pid = pid.0;
+            target::COMMAND
+        }
+        Target::Cgroup(cgroup) => {
+            settings.cgroup_id = cgroup.id.context("BPF cannot test for a cgroup of version 1")?;
+            target::CGROUP
+        }
+    };
+    Ok(settings)
+}
+
+/// The last first: the kernel lays dynamic data out in the order of the fields, so those tell where it ends.
+fn dynamic_fields(event: &Event) -> impl Iterator<Item = &Field> {
+    event.fields.iter().rev().filter(|field| field.placement != Placement::Fixed)
+}
+
+/// Whether the event is a system call whose dynamic fields hold what its arguments point to. The kernel adds
+/// those only after it has run our program.
+pub fn has_user_data(event: &Event) -> bool {
+    event.format.starts_with("name: sys_enter_") && dynamic_fields(event).next().is_some()
+}
+
+/// Whether an event with this filter is better off with a program than as a plain perf event.
+pub fn suits(spec: &EventSpec, filter: Option<&Filter>) -> bool {
+    // A program's copy of user data can fail where the kernel's would not, which only pays when it can filter
+    // without that data.
+    let filters_without_user_data = |filter: &Filter| {
+        let compiled = filter.for_kernel(std::slice::from_ref(&spec.event), |_| None);
+        let needs_data =
+            compiled.tables[0].tests.iter().any(|test| test.subject == subject::ARG_DYNAMIC_TEXT);
+        compiled.steps != 0 && !needs_data
+    };
+    // A program does not get a precise event's exact registers.
+    spec.precise_ip == 0 && (!has_user_data(&spec.event) || filter.is_some_and(filters_without_user_data))
+}
+
+pub fn of_event(event: &Event, context: Option<Context>) -> EventConfig {
+    let mut config = EventConfig {
+        period: match event.rate {
+            Rate::Period(period) => period,
+            Rate::Frequency(_) => 0,
+        },
+        fixed_size: event.fields.iter().map(|field| field.offset + field.size).fold(8, u16::max),
+        output: match event.call_graph {
+            CallGraph::None => output::PLAIN,
+            CallGraph::FramePointers => output::CHAIN,
+            CallGraph::Whole => output::STACK,
+        },
+        context: context.unwrap_or(Context::Kernel) as u8,
+        drops_idle: event.kind.is_on_cpu().into(),
+        ..EventConfig::default()
+    };
+    for (slot, field) in config.dynamic_fields.iter_mut().zip(dynamic_fields(event)) {
+        *slot = field.offset | if field.placement == Placement::Relative { RELATIVE } else { 0 };
+    }
+    for (slot, field) in
+        config.user_arguments.iter_mut().zip(dynamic_fields(event).filter(|_| has_user_data(event)))
+    {
+        let argument = event.fields.iter().find(|argument| field.name == format!("__{}_val", argument.name));
+        let is_sized = if field.kind == FieldKind::Text { 0 } else { SIZED };
+        // The call's number stands in for an argument that we cannot find: as an address it is not readable.
+        *slot = argument.map_or(8, |argument| argument.offset as u8) | is_sized;
+    }
+    config
+}
