@@ -95,6 +95,12 @@ pub static WAITS: HashMap<u64, WaitState> = HashMap::with_max_entries(1, 0);
 /// When each call began. Calls that never return are evicted in time.
 #[map]
 pub static CALLS: LruHashMap<CallKey, u64> = LruHashMap::with_max_entries(1, 0);
-/// Only tracepoint programs use it, and the kernel never nests those.
 #[map]
-pub static PAYLOAD: PerCpuArray<[u8; MAX_PAYLOAD]> = PerCpuArray::with_max_entries(1, 0);
+pub static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(crate::payload::SCRATCH_SLOTS, 0);
+
+#[repr(C)]
+pub struct Scratch {
+    /// The runs of a program that are using it, or trying to.
+    pub claims: u64,
+    pub bytes: [u8; MAX_PAYLOAD],
+}

@@ -4,7 +4,8 @@ use aya_ebpf::helpers::generated as helpers;
 use tracer_common::maps::{EventConfig, MAX_PAYLOAD, RELATIVE, SIZED, Tag};
 
 use crate::kernel::{self, Context};
-use crate::maps::PAYLOAD;
+use crate::maps::{SCRATCH, Scratch, volatile};
+use crate::output::count;
 
 type Payload = [u8; MAX_PAYLOAD];
 
@@ -13,9 +14,39 @@ const USER_BYTES: u32 = 63;
 /// No system call's record gets this long.
 const MAX_CALL_RECORD: u32 = 512;
 
-/// The record with `tag` in place of its common fields, and its size.
+/// A program on a system call's tracepoint can be interrupted, or preempted, by another run of itself.
+pub const SCRATCH_SLOTS: u32 = 4;
+
+/// A buffer that no other run on this CPU is using.
+pub struct Claim(&'static mut Scratch);
+
+impl Claim {
+    #[inline(always)]
+    pub fn new() -> Option<Self> {
+        (0..SCRATCH_SLOTS).find_map(|slot| {
+            // SAFETY: the value outlives the program, and its bytes are only touched by a sole claimant.
+            let claim = Self(unsafe { &mut *SCRATCH.get_ptr_mut(slot)? });
+            count(&mut claim.0.claims, 1);
+            (volatile(&claim.0.claims) == 1).then_some(claim)
+        })
+    }
+
+    #[inline(always)]
+    pub fn bytes(&mut self) -> &mut Payload {
+        &mut self.0.bytes
+    }
+}
+
+impl Drop for Claim {
+    #[inline(always)]
+    fn drop(&mut self) {
+        count(&mut self.0.claims, 1u64.wrapping_neg());
+    }
+}
+
+/// Copies the record, with `tag` in place of its common fields, and gives its size.
 #[inline(always)]
-pub fn copy(context: Context, config: &EventConfig, tag: Tag) -> Option<(&'static Payload, u64)> {
+pub fn copy(context: Context, config: &EventConfig, tag: Tag, copy: &mut Payload) -> Option<u64> {
     let record = context.0 as u64;
     let from_user = config.user_arguments[0] != 0;
     let mut size = u64::from(config.fixed_size);
@@ -25,14 +56,10 @@ pub fn copy(context: Context, config: &EventConfig, tag: Tag) -> Option<(&'stati
         let base = if field & RELATIVE == 0 { 0 } else { offset + 4 };
         size = size.max(base + (location & 0xffff) + (location >> 16));
     }
-    let copy = PAYLOAD.get_ptr_mut(0)?;
-    // SAFETY: the size is within the buffer, which is this CPU's and aligned for a tag; the helper checks
-    // the source.
-    let copy = unsafe {
-        helpers::bpf_probe_read_kernel(copy.cast(), kernel::bounded(size, MAX_PAYLOAD as u32), record as _);
-        copy.cast::<Tag>().write(tag);
-        &mut *copy
-    };
+    let len = kernel::bounded(size, MAX_PAYLOAD as u32);
+    // SAFETY: `len` is within the buffer, and the helper checks the source.
+    unsafe { helpers::bpf_probe_read_kernel(copy.as_mut_ptr().cast(), len, record as _) };
+    *copy.first_chunk_mut()? = (u64::from(tag.undecided) << 32 | u64::from(tag.event)).to_le_bytes();
     for (&argument, &field) in config.user_arguments.iter().zip(&config.dynamic_fields) {
         if argument == 0 {
             break;
@@ -43,7 +70,7 @@ pub fn copy(context: Context, config: &EventConfig, tag: Tag) -> Option<(&'stati
         *copy.get_mut(field..)?.first_chunk_mut()? = (len << 16 | start as u32).to_le_bytes();
         size += u64::from(len);
     }
-    Some((copy, size))
+    Some(size)
 }
 
 /// Copies what an argument points to as the kernel would, and gives its length. A program cannot fault a page

@@ -5,7 +5,7 @@ use tracer_common::maps::{Tag, Weighted};
 
 use crate::kernel::{self, Context};
 use crate::output::{Hit, count};
-use crate::payload;
+use crate::payload::{self, Claim};
 
 /// The kernel writes no sample of its own to the source event's ring.
 const HANDLED: i32 = 0;
@@ -82,7 +82,11 @@ fn probe(context: Context) -> Option<()> {
 #[inline(always)]
 fn tracepoint(context: Context) -> Option<()> {
     let (mut hit, tag) = kept_hit(context)?;
-    let (payload, size) = payload::copy(context, hit.config, tag)?;
-    hit.send_prefix(payload, size as u32);
+    let Some(mut scratch) = Claim::new() else {
+        count(&mut hit.tally.lost, 1);
+        return None;
+    };
+    let size = payload::copy(context, hit.config, tag, scratch.bytes())?;
+    hit.send_prefix(scratch.bytes(), size as u32);
     Some(())
 }

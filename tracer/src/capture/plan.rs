@@ -126,7 +126,9 @@ impl Plan {
         let first = &parts[0];
         let mut event = Event { name: name.into(), ..first.event.clone() };
         event.rate = rate(first, request.rate, &mut self.notes)?;
-        let default_graph = if event.kind.is_on_cpu() { CallGraph::Whole } else { CallGraph::None };
+        let needs_stack = request.filter.as_ref().is_some_and(Filter::uses_stack);
+        let default_graph =
+            if event.kind.is_on_cpu() || needs_stack { CallGraph::Whole } else { CallGraph::None };
         event.call_graph = request.call_graph.unwrap_or(default_graph);
         let context = match (&first.probe, event.kind) {
             (Some(Probe::User { .. }), _) => Some(Context::User),
@@ -188,6 +190,11 @@ fn interval(name: &str, kind: EventKind, minimum_ns: u64, request: &Request) -> 
         perf_config: abi::PERF_COUNT_SW_BPF_OUTPUT.into(),
         ..Event::default()
     }
+}
+
+/// Whether the event is one of `syscalls:*`, whose sampled address is where the call was made.
+pub fn is_system_call(event: &Event) -> bool {
+    ["name: sys_enter_", "name: sys_exit_"].iter().any(|start| event.format.starts_with(start))
 }
 
 pub fn max_frequency() -> u64 {

@@ -3,7 +3,7 @@
 use tracer_common::maps::output;
 
 use super::bpf::{self, Program};
-use super::plan::{Plan, Source};
+use super::plan::{Plan, Source, is_system_call};
 use super::request::{Request, Target};
 use super::rights::Rights;
 use super::ring::{Layout, Role};
@@ -15,6 +15,9 @@ use crate::sys::procfs::PidNamespace;
 
 /// `PERF_REG_ARM64_SP` or `PERF_REG_X86_SP`.
 pub const STACK_POINTER: u32 = if cfg!(target_arch = "aarch64") { 31 } else { 7 };
+
+/// `PERF_REG_ARM64_PC` or `PERF_REG_X86_IP`.
+const INSTRUCTION_POINTER: u32 = STACK_POINTER + 1;
 
 /// How to open one perf event, wherever it is needed.
 pub struct Recipe {
@@ -233,7 +236,12 @@ impl Recipes<'_> {
             kinds.filter(|(_, graph, _)| self.plan.events.iter().any(|event| event.call_graph == *graph));
         used.map(|(kind, call_graph, stack_bytes)| {
             let attributes = every_occurrence(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_BPF_OUTPUT.into());
-            let layout = Layout { has_payload: true, stack_bytes, ..self.layout(Role::Tagged, call_graph) };
+            let mut layout =
+                Layout { has_payload: true, stack_bytes, ..self.layout(Role::Tagged, call_graph) };
+            // Newer kernels give a program the tracepoint's own registers, not those of the system call.
+            if kind == output::PLAIN && self.plan.events.iter().any(is_system_call) {
+                layout.register_mask = 1 << INSTRUCTION_POINTER;
+            }
             Recipe {
                 hook: Some(Hook::Output(kind)),
                 ..Recipe::new("a BPF output event", attributes, layout, Reach::Cpu)

@@ -6,7 +6,7 @@ use anyhow::{Context as _, bail};
 use tracer_common::filter::subject;
 use tracer_common::maps::{EventConfig, NO_EVENT, RELATIVE, SIZED, Settings, output, target};
 
-use crate::capture::plan::Plan;
+use crate::capture::plan::{Plan, is_system_call};
 use crate::capture::request::Target;
 use crate::event::EventSpec;
 use crate::filter::Filter;
@@ -52,7 +52,7 @@ fn dynamic_fields(event: &Event) -> impl Iterator<Item = &Field> {
 /// Whether the event is a system call whose dynamic fields hold what its arguments point to. The kernel adds
 /// those only after it has run our program.
 pub fn has_user_data(event: &Event) -> bool {
-    event.format.starts_with("name: sys_enter_") && dynamic_fields(event).next().is_some()
+    is_system_call(event) && dynamic_fields(event).next().is_some()
 }
 
 /// Whether an event with this filter is better off with a program than as a plain perf event.

@@ -3,6 +3,7 @@
 use tracer_common::maps::{Tag, Weighted};
 
 use super::layout::{Header, Layout, Role, STACK_SHED, TRAILER};
+use crate::capture::plan::is_system_call;
 use crate::merge::Merged;
 use crate::model::{
     Address, Context, Cut, Event, EventId, EventKind, FileIdentity, FileOffset, Observation, Observed, Pid,
@@ -17,6 +18,7 @@ struct Constants {
     period: Option<u64>,
     /// Kernels differ in which registers they give a tracepoint, so its context is not taken from them.
     context: Option<Context>,
+    is_system_call: bool,
 }
 
 pub struct Parser {
@@ -64,7 +66,7 @@ impl Parser {
                 (EventKind::Clock, Rate::Frequency(frequency)) => Some(1_000_000_000 / frequency),
                 (_, Rate::Frequency(_)) => None,
             };
-            Constants { kind: event.kind, period, context }
+            Constants { kind: event.kind, period, context, is_system_call: is_system_call(event) }
         };
         Self { layouts, events: events.iter().zip(contexts).map(constants).collect() }
     }
@@ -93,7 +95,7 @@ impl Parser {
         &self,
         layout: &Layout,
         header: Header,
-        ip: Address,
+        mut ip: Address,
         has_no_ids: bool,
         mut body: Cursor<'a>,
     ) -> Option<RawSample<'a>> {
@@ -129,9 +131,12 @@ impl Parser {
         }
 
         let constants = match layout.role {
-            Role::SwitchStack | Role::Waking { .. } => {
-                Constants { kind: EventKind::Wait, period: None, context: Some(Context::Kernel) }
-            }
+            Role::SwitchStack | Role::Waking { .. } => Constants {
+                kind: EventKind::Wait,
+                period: None,
+                context: Some(Context::Kernel),
+                is_system_call: false,
+            },
             _ => *self.events.get(event.index())?,
         };
         let in_user =
@@ -141,6 +146,13 @@ impl Parser {
             Context::Kernel if has_no_ids => Context::Idle,
             context => context,
         };
+        if layout.role == Role::Tagged
+            && layout.stack_bytes == 0
+            && let Some(UserState { registers: &[caller], .. }) = user.take()
+            && constants.is_system_call
+        {
+            ip = Address(caller);
+        }
         // A timed call's exit still needs its registers, to be paired with its entry.
         let user = user.filter(|_| cut.is_none() || matches!(layout.role, Role::CallExit(_)));
         let period = constants.period.unwrap_or(period);
