@@ -223,6 +223,32 @@ fn another_kernel_or_machine_is_not_named_from_ours() {
 }
 
 #[test]
+fn our_kernel_at_another_address_is_named_only_by_its_build_id() {
+    require!(is_root(), "{NEEDS_ROOT}");
+    let dir = Scratch::new();
+    let kernel_leaves = |file| {
+        let leaves = dir.samples(file).into_iter().map(|sample| sample.stack[0].clone());
+        leaves.filter(|leaf| leaf.kernel).collect::<Vec<_>>()
+    };
+    for (options, is_named) in [("-e cpu-clock", true), ("-e cpu-clock -B", false)] {
+        perf_record(&dir, options).args(DD).ok();
+        let here = kernel_leaves("perf.data");
+        let sampled = u64::from_str_radix(&here[0].ip[2..], 16).unwrap();
+        let mut bytes = dir.read("perf.data");
+        for word in bytes.as_chunks_mut().0 {
+            if u64::from_le_bytes(*word).abs_diff(sampled) < 64 << 20 {
+                *word = (u64::from_le_bytes(*word) + (2 << 20)).to_le_bytes();
+            }
+        }
+        dir.write("moved.data", bytes);
+        let moved = kernel_leaves("moved.data");
+        assert!(here[0].symbol.is_some() && here[0].ip != moved[0].ip);
+        let expected = here.into_iter().map(|leaf| leaf.symbol.filter(|_| is_named));
+        assert!(expected.eq(moved.into_iter().map(|leaf| leaf.symbol)), "{options}");
+    }
+}
+
+#[test]
 fn a_cut_or_unfinished_file_gives_what_survives() {
     require!(is_root(), "{NEEDS_ROOT}");
     let dir = Scratch::new();
