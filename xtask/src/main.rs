@@ -1,5 +1,6 @@
 //! Everything that a contributor runs: `cargo xtask COMMAND`. docs/testing.md describes it.
 
+mod bench;
 mod dist;
 mod ebpf;
 mod install;
@@ -32,6 +33,8 @@ enum Task {
     },
     /// Run end-to-end tests under QEMU, on Debian's kernels
     Vm(vm::Args),
+    /// Measure tracer against perf
+    Bench(bench::Args),
     /// Make a tarball and a .deb in target/dist
     Dist(Profile),
     /// Check that the packages and `cargo install` each give a binary that records in BPF mode
@@ -60,6 +63,7 @@ fn main() -> ExitCode {
         Task::BuildEbpf { check: false } => ebpf::rebuild(),
         Task::BuildEbpf { check: true } => ebpf::check(),
         Task::Vm(args) => vm::run(&args),
+        Task::Bench(args) => bench::run(&args),
         Task::Dist(profile) => dist::run(profile).map(drop),
         Task::CheckInstall(profile) => install::check(profile),
     };

@@ -47,6 +47,14 @@ enum Command {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
+    /// Time the pipeline on synthetic rings
+    #[cfg(feature = "replay")]
+    #[command(hide = true)]
+    Replay {
+        rings: u32,
+        #[arg(long)]
+        stacks: bool,
+    },
     /// Write the man pages into a folder
     #[command(hide = true)]
     Man {
@@ -83,6 +91,10 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(args),
         Command::Ctl(args) => ctl::run(args),
         Command::Completions { shell } => completions(shell),
+        #[cfg(feature = "replay")]
+        Command::Replay { rings, stacks } => {
+            crate::record::replay::run(rings, stacks).map(|()| ExitCode::SUCCESS)
+        }
         Command::Man { folder } => {
             clap_mangen::generate_to(Cli::command(), folder).map(|()| ExitCode::SUCCESS).map_err(Into::into)
         }

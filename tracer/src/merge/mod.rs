@@ -45,6 +45,11 @@ impl Entry {
 }
 
 impl Chunk {
+    pub fn clear(&mut self) {
+        self.words.clear();
+        self.entries.clear();
+    }
+
     pub fn bytes(&self) -> usize {
         size_of_val(&self.words[..]) + size_of_val(&self.entries[..])
     }

@@ -15,6 +15,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use command::CannotRun;
+#[cfg(feature = "replay")]
+pub use pipeline::replay;
 pub use triggers::Trigger;
 
 use crate::capture::{Affinity, Request, Target};

@@ -69,8 +69,7 @@ impl Flow {
     }
 
     pub fn recycle(&self, mut chunk: Chunk) {
-        chunk.words.clear();
-        chunk.entries.clear();
+        chunk.clear();
         let _ = self.spare_chunks[chunk.drain].0.try_send(chunk);
     }
 }

@@ -3,7 +3,7 @@
 mod copy;
 mod layout;
 mod parse;
-#[cfg(test)]
+#[cfg(any(test, feature = "replay"))]
 pub mod synthetic;
 #[cfg(test)]
 mod tests;

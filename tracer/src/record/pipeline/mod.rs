@@ -3,6 +3,8 @@
 //! The control thread steers it with [`Order`]s, which take effect at their own time in the stream.
 
 mod intake;
+#[cfg(feature = "replay")]
+pub mod replay;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
