@@ -19,6 +19,8 @@ mod slot;
 mod step;
 #[cfg(test)]
 pub mod synthetic;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 pub use block::{Block, BlockKind, FileHeader, Header, MAGIC, MARKER, VERSION};

@@ -9,17 +9,22 @@ pub const FIRST_RANK: u64 = 2;
 pub const IS_RETURN: u8 = 1;
 pub const INLINED: u8 = 2;
 pub const HAS_LINE: u8 = 4;
-pub const ANCHOR_SHIFT: u32 = 3;
+/// The distance from the anchor is in units of [`ALIGNMENT`].
+pub const ALIGNED: u8 = 8;
+pub const ALIGNMENT: u64 = 8;
+pub const ANCHOR_SHIFT: u32 = 4;
 
 // The rest of the form: what the frame is described against.
 /// The module and symbol of the caller's first callee.
 pub const AT_SIBLING: u8 = 0;
 /// The module and symbol of the caller.
 pub const AT_CALLER: u8 = 1;
+/// The module and symbol of a given frame.
+pub const AT_FRAME: u8 = 2;
 /// A given symbol, and its module.
-pub const AT_SYMBOL: u8 = 2;
-/// A given module, and any symbol.
-pub const AT_MODULE: u8 = 3;
+pub const AT_SYMBOL: u8 = 3;
+/// A given module or none, and any symbol.
+pub const AT_MODULE: u8 = 4;
 
 /// Swaps the entry at `rank` with the one half as far from the front, and gives its new rank.
 #[inline]

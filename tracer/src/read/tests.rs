@@ -4,51 +4,15 @@ use std::io;
 use std::ops::Range;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::blocks::Blocks;
 use super::native::{Native, Threads};
-use crate::format::synthetic::{self, Producer, START};
-use crate::format::{BlockKind, Compressor, Encoder, FileHeader, Framer};
+use crate::format::synthetic::{self, MS, Producer, START, seeded};
+use crate::format::{BlockKind, FileHeader, RawBlock};
 use crate::model::{Source, SourceStatus, Timestamp};
 
-const MS: u64 = 1_000_000;
 
-pub fn seeded(cases: u32) -> ProptestConfig {
-    ProptestConfig {
-        cases,
-        rng_seed: RngSeed::Fixed(7),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    }
-}
-
-/// A batch's records, its length in milliseconds, and whether it has new tables.
-type Plan = [(usize, u64, bool)];
-
-/// A file, and the records in it.
-pub fn write(mut producer: Producer, level: u8, plan: &Plan) -> (Vec<u8>, Vec<String>) {
-    let description = synthetic::description();
-    let (mut encoder, mut records) = (Encoder::new(&description), Vec::new());
-    for &(count, span, new_epoch) in plan {
-        if new_epoch {
-            producer.new_epoch();
-        }
-        let batch = producer.next(count, span * MS);
-        encoder.push(batch, &batch.records, batch.until).unwrap();
-        records.extend(synthetic::resolved(batch, &description));
-    }
-    encoder.end_segment().unwrap();
-    let (mut framer, mut file) = Framer::new(&description, level).unwrap();
-    let mut compressor = Compressor::new(level).unwrap();
-    for raw in encoder.blocks() {
-        file.extend(framer.data(&compressor.compress(&raw).unwrap(), raw.begins_segment));
-    }
-    file.extend(framer.trailer());
-    (file, records)
-}
-
-pub fn open(file: &[u8], seekable: bool) -> anyhow::Result<Native> {
+fn open(file: &[u8], seekable: bool) -> anyhow::Result<Native> {
     Native::new(
         Box::new(io::Cursor::new(file.to_vec())),
         seekable.then_some(file.len() as u64),
@@ -72,7 +36,8 @@ proptest! {
         seekable: bool,
         plan in prop::collection::vec((0..60usize, prop::sample::select(&[0, 100, 100, 4000]), prop::bool::weighted(0.1)), 0..16),
     ) {
-        let (file, records) = write(Producer::new(seed, true), level, &plan);
+        let (blocks, records) = Producer::new(seed, true).encode(&plan);
+        let file = synthetic::file(&blocks, level);
         let mut source = open(&file, seekable).unwrap();
         prop_assert_eq!(source.description(), &synthetic::description());
         prop_assert_eq!(synthetic::drain(&mut source), records);
@@ -96,7 +61,8 @@ const EACH: usize = 2;
 impl Specimen {
     fn new(level: u8) -> Self {
         let plan: Vec<_> = (0..9).map(|block| (EACH, 500, block % 3 == 0)).collect();
-        let (file, records) = write(Producer::new(1, false), level, &plan);
+        let (blocks, records) = Producer::new(1, false).encode(&plan);
+        let file = synthetic::file(&blocks, level);
         let mut scanner = Blocks::new(Box::new(io::Cursor::new(file.clone()))).unwrap();
         let blocks: Vec<_> = std::iter::from_fn(|| scanner.next().unwrap())
             .map(|found| (found.block.kind, found.bytes.start as usize..found.bytes.end as usize))
@@ -188,4 +154,32 @@ fn empty_foreign_and_newer_files_say_which_they_are() {
         let message = read(file).unwrap_err().to_string();
         assert!(message.contains(expected), "{message}");
     }
+}
+
+/// Makes a block count as dense.
+fn inflate(block: &mut RawBlock) {
+    block.content = [&block.content[..], b"fill\x80\x80\x10", &[0; 1 << 18]].concat().into();
+}
+
+#[test]
+fn segments_decoded_ahead_read_as_those_decoded_in_turn() {
+    let plan: Vec<_> = (0..24).map(|block| (5, 500, block % 3 == 0)).collect();
+    let (mut blocks, records) = Producer::new(2, true).encode(&plan);
+    [0, 3, 7, 9, 12, 18, 21].into_iter().for_each(|block| inflate(&mut blocks[block]));
+    // Its checksum will be right, so only decoding finds the fault.
+    blocks[10].content = b"RUNS\x01\x05"[..].into();
+    let file = synthetic::file(&blocks, 1);
+    for seekable in [false, true] {
+        let mut source = open(&file, seekable).unwrap();
+        assert_eq!(synthetic::drain(&mut source), [&records[..50], &records[60..]].concat());
+        assert_eq!(missing(&source.status()), [(after(10), Some(after(12)))]);
+    }
+}
+
+#[test]
+fn a_required_section_of_a_later_version_is_refused_by_name() {
+    let (mut blocks, _) = Producer::new(2, false).encode(&[(5, 500, false)]);
+    blocks[0].content = [&blocks[0].content[..], b"NEXT\x00"].concat().into();
+    let message = open(&synthetic::file(&blocks, 3), true).unwrap().next_batch().unwrap_err().to_string();
+    assert!(message.contains("newer version") && message.contains("`NEXT`"), "{message}");
 }

@@ -6,11 +6,10 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, lchown, symlink};
 use std::path::Path;
 
 use super::*;
-use crate::format::synthetic::{self, Producer, START};
+use crate::format::synthetic::{self, MS, Producer, START};
 use crate::model::{Mark, MarkKind, Record, SourceStatus};
 use crate::read;
 
-const MS: u64 = 1_000_000;
 
 fn options(path: &Path, retention: Retention) -> Options {
     Options {

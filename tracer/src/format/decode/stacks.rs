@@ -12,16 +12,14 @@ pub struct Stacks {
     ranked: Vec<StackId>,
     /// For the root, and then for each frame.
     callees: Vec<Vec<FrameId>>,
-    /// For no module, and then for each.
-    last_positions: Vec<u64>,
     symbols_used: usize,
     files: Vec<Name>,
 }
 
 impl Default for Stacks {
     fn default() -> Self {
-        let (ranked, last_positions, symbols_used, files) = Default::default();
-        Self { depths: vec![0], callees: vec![Vec::new()], ranked, last_positions, symbols_used, files }
+        let (ranked, symbols_used, files) = Default::default();
+        Self { depths: vec![0], callees: vec![Vec::new()], ranked, symbols_used, files }
     }
 }
 
@@ -30,6 +28,7 @@ struct Columns<'a> {
     bases: NumberCursor<'a>,
     steps: NumberCursor<'a>,
     known: NumberCursor<'a>,
+    anchors: NumberCursor<'a>,
     positions: NumberCursor<'a>,
     shapes: Cursor<'a>,
     forms: Cursor<'a>,
@@ -51,6 +50,7 @@ impl Stacks {
             bases: NumberCursor::new(&mut section)?,
             steps: NumberCursor::new(&mut section)?,
             known: NumberCursor::new(&mut section)?,
+            anchors: NumberCursor::new(&mut section)?,
             positions: NumberCursor::new(&mut section)?,
             shapes: section.nested()?,
             forms: section.nested()?,
@@ -65,6 +65,11 @@ impl Stacks {
         self.symbols_used += usize::from(back == 0);
         index(number as u64, tables.symbols().len()).map(SymbolId)
     }
+}
+
+fn earlier_frame(back: u64, tables: &Tables) -> Result<FrameId, Malformed> {
+    let len = tables.frames().len();
+    index(back, len).map(|back| FrameId(len as u32 - 1 - back))
 }
 
 impl Reader<'_> {
@@ -111,7 +116,7 @@ impl Reader<'_> {
         } else {
             budget.entry()?;
             let frame = if code == step::KNOWN_FRAME {
-                FrameId(index(self.input.known.next()?, tables.frames().len())?)
+                earlier_frame(self.input.known.next()?, tables)?
             } else {
                 budget.entry()?;
                 let sibling = self.state.callees[context].first().copied();
@@ -129,27 +134,25 @@ impl Reader<'_> {
 
     fn frame(&mut self, neighbours: [Option<FrameId>; 2], tables: &Tables) -> Result<Frame, Malformed> {
         let (state, input) = (&mut *self.state, &mut self.input);
-        let (form, distance) = (input.forms.byte()?, input.positions.next()?);
+        let form = input.forms.byte()?;
+        let unit = if form & step::ALIGNED != 0 { step::ALIGNMENT } else { 1 };
+        let distance = input.positions.next()?;
+        let beside = |other: Option<FrameId>| {
+            let other = &tables[other.ok_or(Malformed("a frame is described against nothing"))?];
+            Ok((other.module, other.symbol, other.position.wrapping_add(offset(0, distance).wrapping_mul(unit))))
+        };
         let (module, symbol, position) = match form >> step::ANCHOR_SHIFT {
+            step::AT_FRAME => beside(Some(earlier_frame(input.anchors.next()?, tables)?))?,
             step::AT_SYMBOL => {
                 let id = state.symbol(input.references.varint()?, tables)?;
                 (Some(tables[id].module), Some(id), tables[id].start.wrapping_add(distance))
             }
             step::AT_MODULE => {
-                let modules = tables.modules().len();
-                let number = index(input.references.varint()?, modules + 1)?;
-                let symbol =
-                    input.references.optional()?.map(|back| state.symbol(back, tables)).transpose()?;
-                state.last_positions.resize(modules + 1, 0);
-                let last = &mut state.last_positions[number as usize];
-                *last = offset(*last, distance);
-                (number.checked_sub(1).map(ModuleId), symbol, *last)
+                let module = input.references.optional()?.map(|module| index(module, tables.modules().len()));
+                let symbol = input.references.optional()?.map(|back| state.symbol(back, tables));
+                (module.transpose()?.map(ModuleId), symbol.transpose()?, offset(0, distance))
             }
-            anchor => {
-                let neighbour = neighbours.get(usize::from(anchor)).copied().flatten();
-                let other = &tables[neighbour.ok_or(Malformed("a frame is described against nothing"))?];
-                (other.module, other.symbol, offset(other.position, distance))
-            }
+            anchor => beside(neighbours.get(usize::from(anchor)).copied().flatten())?,
         };
         let line = (form & step::HAS_LINE != 0).then(|| self.line()).transpose()?;
         let (is_return, inlined) = (form & step::IS_RETURN != 0, form & step::INLINED != 0);

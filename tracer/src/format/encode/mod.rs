@@ -2,6 +2,7 @@
 
 mod asides;
 mod dictionary;
+mod nearby;
 mod runs;
 mod stacks;
 
@@ -186,7 +187,7 @@ impl Encoder {
         self.finished.push(RawBlock::new(content, self.segment.blocks == 0, self.block.from, self.until));
         self.segment.blocks += 1;
         self.segment.records += self.block.records;
-        self.segment.weight += self.block.weight;
+        self.segment.weight += size;
         self.block = Fill { from: self.until, ..Fill::default() };
         if self.segment.records >= SEGMENT_RECORDS
             || self.segment.blocks == limits::SEGMENT_BLOCKS

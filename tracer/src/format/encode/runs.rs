@@ -54,6 +54,8 @@ struct Slot {
     /// Its start and end in [`Run::payloads`].
     payload: (usize, usize),
     gap: Gap,
+    /// The slot of the record that last followed one of this slot.
+    next: usize,
 }
 
 #[derive(Default)]
@@ -62,6 +64,7 @@ struct Run {
     records: usize,
     pace: Pace,
     slots: Vec<Slot>,
+    last_slot: usize,
     payloads: Vec<u8>,
     /// By `what`, thread and the payload's key.
     slot_numbers: FxHashMap<(u64, u64), usize>,
@@ -97,12 +100,13 @@ impl Runs {
             self.last_in_order = (entry.time, key);
         }
 
-        let number = run.choose_slot(entry);
-        let slot = &run.slots[number];
-        let has_stack = slot.stack != entry.stack;
-        let has_changes = !in_order
-            || slot.shape != Some(entry.shape)
-            || run.payloads[slot.payload.0..slot.payload.1] != *entry.payload;
+        // A busy loop repeats its records, and needs no look-up.
+        let likely = run.slots.get(run.last_slot).map(|last| last.next).filter(|&next| run.holds(next, entry));
+        let number = likely.unwrap_or_else(|| run.choose_slot(entry));
+        let has_stack = run.slots[number].stack != entry.stack;
+        let has_changes = !in_order || likely.is_none() && !run.holds(number, entry);
+        let last = std::mem::replace(&mut run.last_slot, number);
+        run.slots[last].next = number;
         if has_changes {
             self.weight +=
                 run.change(number, entry, (!in_order).then_some(place.position), tables, dictionary)?;
@@ -155,6 +159,12 @@ impl Runs {
 
 impl Run {
     #[inline]
+    fn holds(&self, number: usize, entry: &Entry<'_>) -> bool {
+        let Slot { shape, payload: (start, end), .. } = self.slots[number];
+        shape == Some(entry.shape) && self.payloads[start..end] == *entry.payload
+    }
+
+    #[inline]
     fn choose_slot(&mut self, entry: &Entry<'_>) -> usize {
         let Shape { what, thread, .. } = entry.shape;
         let key = entry.layout.map_or(0, |layout| layout.cells.key(entry.payload));
@@ -169,7 +179,7 @@ impl Run {
             return model;
         }
         self.changes.optional(model.map(|model| model as u32));
-        let blank = Slot { shape: None, stack: StackId::EMPTY, payload: (0, 0), gap: Gap::default() };
+        let blank = Slot { shape: None, stack: StackId::EMPTY, payload: (0, 0), gap: Gap::default(), next: 0 };
         self.slots.push(model.map_or(blank, |model| self.slots[model]));
         self.slot_numbers.insert(key, number);
         self.newest.insert(what, number);
@@ -225,7 +235,7 @@ impl Run {
     }
 
     fn clear(&mut self) {
-        self.records = 0;
+        (self.records, self.last_slot) = (0, 0);
         self.slots.clear();
         self.payloads.clear();
         self.slot_numbers.clear();

@@ -4,9 +4,10 @@ use rustc_hash::FxHashMap;
 
 use super::ENTRY_WEIGHT;
 use super::dictionary::Dictionary;
+use super::nearby::Nearby;
 use crate::format::section::Content;
 use crate::format::step::{self, promote};
-use crate::format::wire::{Numbers, Put, difference};
+use crate::format::wire::{Numbers, Put, difference, offset};
 use crate::format::{Tag, Unfit, fit, limits};
 use crate::model::{FrameId, Name, StackId, Tables};
 
@@ -23,6 +24,7 @@ struct Columns {
     bases: Numbers,
     steps: Numbers,
     known: Numbers,
+    anchors: Numbers,
     forms: Vec<u8>,
     references: Vec<u8>,
     positions: Numbers,
@@ -39,8 +41,7 @@ pub struct Stacks {
     /// For the root, and then for each frame.
     callees: Vec<Vec<FrameId>>,
     callee_ranks: FxHashMap<(u32, FrameId), u32>,
-    /// The last position that was described against each module, or against none.
-    last_positions: FxHashMap<Option<u32>, u64>,
+    nearby: Nearby,
     files: FxHashMap<Name, u32>,
     /// Scratch: the nodes that the stack in hand adds, leaf first.
     fresh: Vec<StackId>,
@@ -56,7 +57,7 @@ impl Default for Stacks {
             frame_numbers: FxHashMap::default(),
             callees: vec![Vec::new()],
             callee_ranks: FxHashMap::default(),
-            last_positions: FxHashMap::default(),
+            nearby: Nearby::default(),
             files: FxHashMap::default(),
             fresh: Vec::new(),
             out: Columns::default(),
@@ -116,11 +117,14 @@ impl Stacks {
         let context = caller.map_or(0, |caller| self.frame_numbers[&caller]);
         let rank = if let Some(&rank) = self.callee_ranks.get(&(context, frame)) {
             self.out.steps.push(step::FIRST_RANK + u64::from(rank));
+            if rank == 0 {
+                return;
+            }
             rank as usize
         } else {
             if let Some(&number) = self.frame_numbers.get(&frame) {
                 self.out.steps.push(step::KNOWN_FRAME);
-                self.out.known.push((number - 1).into());
+                self.out.known.push((self.callees.len() as u32 - 1 - number).into());
             } else {
                 self.out.steps.push(step::NEW_FRAME);
                 let sibling = self.callees[context as usize].first().copied();
@@ -147,29 +151,38 @@ impl Stacks {
         dictionary: &mut Dictionary,
     ) {
         let (frame, out) = (&tables[id], &mut self.out);
-        let nearest = (step::AT_SIBLING..=step::AT_CALLER)
-            .zip(neighbours)
-            .filter_map(|(anchor, neighbour)| Some((anchor, &tables[neighbour?])))
-            .filter(|(_, other)| (other.module, other.symbol) == (frame.module, frame.symbol))
-            .map(|(anchor, other)| (anchor, other.position))
-            .min_by_key(|&(_, position)| difference(frame.position, position));
         let own_symbol = frame.symbol.filter(|&symbol| Some(tables[symbol].module) == frame.module);
-        let (anchor, base) = nearest.unwrap_or_else(|| {
-            if let Some(symbol) = own_symbol {
-                out.references.varint(dictionary.symbol(symbol, tables));
-                return (step::AT_SYMBOL, tables[symbol].start);
-            }
-            let module = frame.module.map(|module| dictionary.module(module, tables));
-            out.references.optional(module);
+        let number = self.callees.len() as u32 - 1;
+        let earlier = self.nearby.replace(frame, id, number).into_iter().flatten().filter(|_| own_symbol.is_none());
+        let candidates = (step::AT_SIBLING..=step::AT_CALLER)
+            .zip(neighbours)
+            .filter_map(|(anchor, neighbour)| Some((anchor, neighbour?, None)))
+            .chain(earlier.map(|(other, at)| (step::AT_FRAME, other, Some(number - 1 - at))));
+        let bits = |value: u64| (value | 1).ilog2();
+        let nearest = candidates
+            .filter(|&(_, other, _)| (tables[other].module, tables[other].symbol) == (frame.module, frame.symbol))
+            .map(|(anchor, other, back)| (anchor, difference(frame.position, tables[other].position), back))
+            .min_by_key(|&(_, distance, back)| bits(distance) + back.map_or(0, |back| 3 + bits(back.into())))
+            .filter(|&(_, distance, _)| distance <= difference(frame.position, 0));
+        let mut is_aligned = false;
+        let (anchor, distance) = if let Some((anchor, distance, back)) = nearest {
+            back.into_iter().for_each(|back| out.anchors.push(back.into()));
+            // Where code keeps no frame pointer, the kernel's chain is made of whatever pointers it finds.
+            let signed = offset(0, distance) as i64;
+            is_aligned = frame.module.is_none() && signed % step::ALIGNMENT as i64 == 0;
+            (anchor, if is_aligned { difference((signed / step::ALIGNMENT as i64) as u64, 0) } else { distance })
+        } else if let Some(symbol) = own_symbol {
+            out.references.varint(dictionary.symbol(symbol, tables));
+            (step::AT_SYMBOL, frame.position.wrapping_sub(tables[symbol].start))
+        } else {
+            out.references.optional(frame.module.map(|module| dictionary.module(module, tables)));
             out.references.optional(frame.symbol.map(|symbol| dictionary.symbol(symbol, tables)));
-            (step::AT_MODULE, self.last_positions.insert(module, frame.position).unwrap_or(0))
-        });
-        out.positions.push(match anchor {
-            step::AT_SYMBOL => frame.position.wrapping_sub(base),
-            _ => difference(frame.position, base),
-        });
+            (step::AT_MODULE, difference(frame.position, 0))
+        };
+        out.positions.push(distance);
         out.forms.push(
             (anchor << step::ANCHOR_SHIFT)
+                | (u8::from(is_aligned) * step::ALIGNED)
                 | (u8::from(frame.is_return) * step::IS_RETURN)
                 | (u8::from(frame.inlined) * step::INLINED)
                 | (u8::from(frame.line.is_some()) * step::HAS_LINE),
@@ -192,7 +205,7 @@ impl Stacks {
         }
         let mut out = std::mem::take(&mut self.out);
         let mut columns: Vec<[&[u8]; 1]> = Vec::new();
-        for numbers in [&mut out.bases, &mut out.steps, &mut out.known, &mut out.positions] {
+        for numbers in [&mut out.bases, &mut out.steps, &mut out.known, &mut out.anchors, &mut out.positions] {
             numbers.align();
             columns.extend([[&numbers.classes[..]], [&numbers.bits[..]]]);
         }
