@@ -137,13 +137,17 @@ fn the_most_monotonous_recording_stays_within_the_limits() {
 fn the_encoder_fails_on_what_a_reader_would_refuse() {
     let (mut batch, sample) = one_sample();
     let frame = FrameId(0);
-    let stack = (0..=limits::STACK_FRAMES).fold(StackId::EMPTY, |caller, _| batch.tables.push_stack(StackNode { caller, frame }));
+    let stack = (0..=limits::STACK_FRAMES)
+        .fold(StackId::EMPTY, |caller, _| batch.tables.push_stack(StackNode { caller, frame }));
     let payload = batch.push_payload(&vec![0; limits::PAYLOAD_BYTES + 1]);
     for (record, expected) in [
         (Record::Sample(Sample { stack, ..sample }), "16,384 frames"),
         (Record::Sample(Sample { payload, ..sample }), "128 KiB"),
         (Record::Sample(Sample { event: EventId(9), ..sample }), "undescribed event"),
-        (Record::Count(Count { host: HostId(9), ..Count::at(sample.time, Counter::Lost, 1) }), "undescribed host"),
+        (
+            Record::Count(Count { host: HostId(9), ..Count::at(sample.time, Counter::Lost, 1) }),
+            "undescribed host",
+        ),
     ] {
         let error = Encoder::new(&synthetic::description()).push(&batch, [&record], batch.until).unwrap_err();
         assert!(error.0.contains(expected), "{error}");
@@ -174,7 +178,12 @@ fn what_a_later_version_adds_is_skipped_and_said() {
     let (mut decoder, mut batch) = (Decoder::new(&synthetic::description()), Batch::default());
     decoder.decode(&plain(&from_the_future(START.monotonic).content), &mut batch).unwrap();
     let at = |nanoseconds| Timestamp(START.monotonic.0 + nanoseconds);
-    let lost = Count { since: at(2), cpu: Some(Cpu(1)), event: Some(EventId(0)), ..Count::at(at(3), Counter::Lost, 6) };
+    let lost = Count {
+        since: at(2),
+        cpu: Some(Cpu(1)),
+        event: Some(EventId(0)),
+        ..Count::at(at(3), Counter::Lost, 6)
+    };
     let marks = [Mark::new(at(2), MarkKind::Warning, "a"), Mark::new(at(4), MarkKind::User, "b")];
     let [a, b] = marks.map(Record::Mark);
     assert_eq!(batch.records, [a, Record::Count(lost), b]);
@@ -185,7 +194,17 @@ fn what_a_later_version_adds_is_skipped_and_said() {
 #[ignore = "writes the recordings in tests/conformance/v1, which must never change once they are there"]
 fn write_absent_conformance_recordings() {
     let blocks = |seed, plan: &[_]| Producer::new(seed, false).encode(plan).0;
-    let segments = blocks(2, &[(12, 500, false), (0, 500, false), (12, 500, false), (8, 500, true), (8, 500, false), (8, 500, true)]);
+    let segments = blocks(
+        2,
+        &[
+            (12, 500, false),
+            (0, 500, false),
+            (12, 500, false),
+            (8, 500, true),
+            (8, 500, false),
+            (8, 500, true),
+        ],
+    );
     let compressed = synthetic::file(&segments, 3);
     let mut flipped = compressed.clone();
     flipped[FileHeader::LEN + Header::LEN + 10] ^= 1;

@@ -28,6 +28,11 @@ pub fn open(path: &Path) -> anyhow::Result<Box<dyn Source>> {
     open_with(path, Threads::Several)
 }
 
+/// Opens a recording of ours that arrives as a stream. Each block is given as soon as it is whole.
+pub fn open_stream(stream: Stream) -> anyhow::Result<Box<dyn Source>> {
+    Ok(Box::new(Native::new(stream, None, Threads::One)?))
+}
+
 fn open_with(path: &Path, threads: Threads) -> anyhow::Result<Box<dyn Source>> {
     let source = || -> anyhow::Result<Box<dyn Source>> {
         match Opened::new(path)? {

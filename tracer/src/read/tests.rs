@@ -11,7 +11,6 @@ use crate::format::synthetic::{self, MS, Producer, START, seeded};
 use crate::format::{BlockKind, FileHeader, RawBlock};
 use crate::model::{Source, SourceStatus, Timestamp};
 
-
 fn open(file: &[u8], seekable: bool) -> anyhow::Result<Native> {
     Native::new(
         Box::new(io::Cursor::new(file.to_vec())),

@@ -11,7 +11,7 @@ use super::history::{History, Limits, Window};
 use super::origin::Origins;
 use super::place::{Numbering, Place};
 use super::writer::{Stage, Writer};
-use super::{Keeper, Setup};
+use super::{Ending, Keeper, Setup};
 use crate::format::{Compressor, Encoder, RawBlock};
 use crate::model::{Batch, Description, Timestamp};
 
@@ -26,6 +26,7 @@ enum Job {
 struct Request {
     place: Place,
     cause: Timestamp,
+    ending: Ending,
     origins: Origins,
     /// Is held until the file is whole.
     permit: Arc<()>,
@@ -82,10 +83,11 @@ impl Flight {
         })
     }
 
-    fn save(&mut self, place: Place, cause: Timestamp) -> anyhow::Result<()> {
+    fn save(&mut self, place: Place, cause: Timestamp, ending: Ending) -> anyhow::Result<()> {
         let outcome = self.encoder.flush();
         self.writer.send(self.encoder.blocks().map(Job::Block), outcome)?;
-        let request = Request { place, cause, origins: self.origins.clone(), permit: self.permits.clone() };
+        let request =
+            Request { place, cause, ending, origins: self.origins.clone(), permit: self.permits.clone() };
         self.writer.send([Job::Save(request.into())], Ok(()))
     }
 }
@@ -107,13 +109,13 @@ impl Keeper for Flight {
             return Ok(None);
         }
         let place = self.numbering.next();
-        self.save(place.clone(), cause)?;
+        self.save(place.clone(), cause, Ending::Clean)?;
         Ok(Some(place.path()))
     }
 
-    fn finish(mut self: Box<Self>) -> anyhow::Result<()> {
-        self.save(self.place.clone(), self.until)?;
-        self.writer.finish()
+    fn finish(mut self: Box<Self>, ending: Ending) -> anyhow::Result<()> {
+        self.save(self.place.clone(), self.until, ending)?;
+        self.writer.finish(Ending::Clean)
     }
 }
 
@@ -130,8 +132,8 @@ impl Stage for Memory {
                 self.setup.account.lock().held_bytes = self.history.bytes();
             }
             Job::Save(request) => {
-                let Request { place, cause, origins, permit } = *request;
-                let (window, setup) = (self.history.around(cause), self.setup.clone());
+                let Request { place, cause, ending, origins, permit } = *request;
+                let (window, setup) = (self.history.around(cause, ending), self.setup.clone());
                 // Files are listed in the order of their causes, so each waits for the one before it.
                 let earlier = self.saver.take();
                 self.saver = Some(thread::Builder::new().name("save".into()).spawn(move || {

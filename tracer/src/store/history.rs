@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::io::Write;
 use std::time::Duration;
 
-use super::Setup;
 use super::origin::Origins;
 use super::sink::Sink;
+use super::{Ending, Setup};
 use crate::format::{Block, Decoder, Encoder};
 use crate::model::{Batch, ClockPair, Description, Timestamp};
 
@@ -42,6 +42,7 @@ pub struct Window {
     to: Timestamp,
     /// Whether history that was asked for had been dropped.
     is_short: bool,
+    ending: Ending,
     segments: Vec<Segment>,
 }
 
@@ -82,7 +83,7 @@ impl History {
     }
 
     /// From `age` before `cause` to `after` after it, and then for at most a quarter of `age` more.
-    pub fn around(&self, cause: Timestamp) -> Window {
+    pub fn around(&self, cause: Timestamp, ending: Ending) -> Window {
         let Limits { age, after, .. } = self.limits;
         let (oldest, newest) = match (self.segments.front(), self.segments.back()) {
             (Some(first), Some(last)) => (first.from, last.until),
@@ -95,6 +96,7 @@ impl History {
         Window {
             from,
             to,
+            ending,
             is_short: self.has_dropped && asked_from < from,
             segments: segments.cloned().collect(),
         }
@@ -121,7 +123,7 @@ impl Window {
                 self.trim(segment, &description, &mut sink)?;
             }
         }
-        sink.finish()
+        if self.ending == Ending::Clean { sink.finish() } else { Ok(()) }
     }
 
     /// Writes the part of `segment` that is in the window.

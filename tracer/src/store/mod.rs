@@ -32,7 +32,8 @@ use self::split::Split;
 pub use self::transcode::transcode;
 use crate::model::{Batch, Description, Timestamp, printable};
 
-pub const DEFAULT_LEVEL: u8 = 3;
+/// Columns leave zstd little but entropy coding: higher levels save a few per cent, at many times the cost.
+pub const DEFAULT_LEVEL: u8 = 1;
 pub const DEFAULT_BLOCKS_IN_FLIGHT: usize = 4;
 
 #[derive(Clone, Debug)]
@@ -154,6 +155,13 @@ struct Setup {
     account: Account,
 }
 
+/// Whether the open files get their trailers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    Clean,
+    Cut,
+}
+
 /// The caller's half of one kind of store.
 trait Keeper: Send {
     fn write(&mut self, batch: &Batch) -> anyhow::Result<()>;
@@ -162,7 +170,7 @@ trait Keeper: Send {
         bail!("there is no history to take a snapshot of; record with --keep")
     }
 
-    fn finish(self: Box<Self>) -> anyhow::Result<()>;
+    fn finish(self: Box<Self>, ending: Ending) -> anyhow::Result<()>;
 }
 
 /// Encodes on the caller's thread; compresses and writes on another. It is `Send`.
@@ -201,7 +209,16 @@ impl Store {
 
     /// Ends the recording cleanly at the last batch's `until`, and waits until all is written.
     pub fn finish(self) -> anyhow::Result<Progress> {
-        self.keeper.finish()?;
+        self.end(Ending::Clean)
+    }
+
+    /// As [`Self::finish`], for a recording whose source broke off: readers will say that it is cut short.
+    pub fn abandon(self) -> anyhow::Result<Progress> {
+        self.end(Ending::Cut)
+    }
+
+    fn end(self, ending: Ending) -> anyhow::Result<Progress> {
+        self.keeper.finish(ending)?;
         Ok(self.account.lock().clone())
     }
 }

@@ -12,7 +12,7 @@ use super::origin::Origins;
 use super::place::{Numbering, Place};
 use super::sink::Sink;
 use super::writer::{Stage, Writer};
-use super::{Keeper, Setup};
+use super::{Ending, Keeper, Setup};
 use crate::format::{Encoder, RawBlock};
 use crate::model::{Batch, Description, Timestamp, nanos};
 
@@ -85,11 +85,11 @@ impl Rotating {
         })
     }
 
-    fn close(&mut self) -> anyhow::Result<()> {
+    fn close(&mut self, ending: Ending) -> anyhow::Result<()> {
         let Some(mut encoder) = self.encoder.take() else { return Ok(()) };
         let outcome = encoder.flush();
         self.writer.send(encoder.blocks().map(Job::Block), outcome)?;
-        self.writer.send([Job::Close], Ok(()))
+        self.writer.send((ending == Ending::Clean).then_some(Job::Close), Ok(()))
     }
 }
 
@@ -113,12 +113,12 @@ impl Keeper for Rotating {
         let ages = |time: Timestamp| self.age.and_then(|age| time.since(self.start).checked_div(nanos(age)));
         let is_due = ages(batch.until) > ages(self.until) || self.full.load(Relaxed) == self.opened;
         self.until = self.until.max(batch.until);
-        if is_due { self.close() } else { Ok(()) }
+        if is_due { self.close(Ending::Clean) } else { Ok(()) }
     }
 
-    fn finish(mut self: Box<Self>) -> anyhow::Result<()> {
-        self.close()?;
-        self.writer.finish()
+    fn finish(mut self: Box<Self>, ending: Ending) -> anyhow::Result<()> {
+        self.close(ending)?;
+        self.writer.finish(ending)
     }
 }
 

@@ -4,7 +4,7 @@ use std::fs::File;
 
 use super::sink::Sink;
 use super::writer::{Stage, Writer};
-use super::{Keeper, Setup};
+use super::{Ending, Keeper, Setup};
 use crate::format::{Encoder, RawBlock};
 use crate::model::{Batch, Description};
 
@@ -31,10 +31,10 @@ impl Keeper for Single {
         self.writer.send(self.encoder.blocks(), outcome)
     }
 
-    fn finish(mut self: Box<Self>) -> anyhow::Result<()> {
+    fn finish(mut self: Box<Self>, ending: Ending) -> anyhow::Result<()> {
         let outcome = self.encoder.flush();
         self.writer.send(self.encoder.blocks(), outcome)?;
-        self.writer.finish()
+        self.writer.finish(ending)
     }
 }
 

@@ -10,7 +10,7 @@ use super::folder::Folder;
 use super::place::Place;
 use super::sink::Sink;
 use super::writer::{Stage, Writer};
-use super::{Keeper, Setup};
+use super::{Ending, Keeper, Setup};
 use crate::format::{self, Encoder, RawBlock};
 use crate::model::{Batch, Cpu, Description, Record};
 
@@ -69,12 +69,12 @@ impl Keeper for Split {
         Ok(())
     }
 
-    fn finish(mut self: Box<Self>) -> anyhow::Result<()> {
+    fn finish(mut self: Box<Self>, ending: Ending) -> anyhow::Result<()> {
         for (&cpu, (encoder, _)) in &mut self.encoders {
             let outcome = encoder.flush();
             self.writer.send(encoder.blocks().map(|raw| (cpu, raw)), outcome)?;
         }
-        self.writer.finish()
+        self.writer.finish(ending)
     }
 }
 

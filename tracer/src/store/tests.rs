@@ -1,7 +1,7 @@
 //! Each kind of store, read back through the reader.
 
 use std::fs;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, lchown, symlink};
 use std::path::Path;
 
@@ -9,7 +9,6 @@ use super::*;
 use crate::format::synthetic::{self, MS, Producer, START};
 use crate::model::{Mark, MarkKind, Record, SourceStatus};
 use crate::read;
-
 
 fn options(path: &Path, retention: Retention) -> Options {
     Options {
@@ -160,18 +159,18 @@ fn a_pipe_gets_blocks_as_they_are_made_and_its_closing_is_an_error() {
 }
 
 #[test]
-fn an_idle_recording_shows_how_long_it_ran_without_a_clean_end() {
-    let (mut reader, writer) = io::pipe().unwrap();
-    let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&writer));
-    let mut feed = Feed::new(options(path.as_ref(), Retention::All));
-    let end = feed.run(32, 0, 100);
-    drop((feed, writer));
-    let (file, mut bytes) = (tempfile::NamedTempFile::new().unwrap(), Vec::new());
-    reader.read_to_end(&mut bytes).unwrap();
-    fs::write(&file, bytes).unwrap();
-    let mut source = read::open(file.path()).unwrap();
-    assert_eq!(synthetic::drain(&mut *source), [""; 0]);
-    assert_eq!((source.status().end, source.status().damage.len()), (end, 1));
+fn an_abandoned_recording_is_cut_short_and_shows_how_long_it_idled() {
+    let age = Some(Duration::from_secs(2));
+    let rotate = Retention::Rotate { age, size: None, max_files: None };
+    for retention in [Retention::All, rotate, Retention::Latest { age, size: None, after: Duration::ZERO }] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut feed = Feed::new(options(&folder.path().join("out"), retention));
+        let end = feed.run(31, 0, 100);
+        let last = feed.store.abandon().unwrap().files.pop().unwrap();
+        let mut source = read::open_stream(Box::new(fs::File::open(last).unwrap())).unwrap();
+        assert_eq!(synthetic::drain(&mut *source), [""; 0]);
+        assert_eq!((source.status().end, source.status().damage.len()), (end, 1));
+    }
 }
 
 #[test]

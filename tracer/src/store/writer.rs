@@ -6,6 +6,7 @@ use std::thread::{self, JoinHandle};
 use anyhow::anyhow;
 use crossbeam_channel::Sender;
 
+use super::Ending;
 use crate::format::Unfit;
 
 /// The writer's half of one kind of store.
@@ -54,8 +55,8 @@ impl<J: Send + 'static> Writer<J> {
         if is_sent && outcome.is_ok() { Ok(()) } else { self.stop(outcome) }
     }
 
-    pub fn finish(mut self) -> anyhow::Result<()> {
-        if let Some((sender, _)) = &self.running {
+    pub fn finish(mut self, ending: Ending) -> anyhow::Result<()> {
+        if let (Some((sender, _)), Ending::Clean) = (&self.running, ending) {
             // If the thread has failed, joining it tells why.
             let _ = sender.send(None);
         }

@@ -139,7 +139,11 @@ impl Reader<'_> {
         let distance = input.positions.next()?;
         let beside = |other: Option<FrameId>| {
             let other = &tables[other.ok_or(Malformed("a frame is described against nothing"))?];
-            Ok((other.module, other.symbol, other.position.wrapping_add(offset(0, distance).wrapping_mul(unit))))
+            Ok((
+                other.module,
+                other.symbol,
+                other.position.wrapping_add(offset(0, distance).wrapping_mul(unit)),
+            ))
         };
         let (module, symbol, position) = match form >> step::ANCHOR_SHIFT {
             step::AT_FRAME => beside(Some(earlier_frame(input.anchors.next()?, tables)?))?,

@@ -99,16 +99,15 @@ impl Encoder {
     ) -> Result<(), Unfit> {
         if self.epoch == batch.tables.epoch() {
             self.dictionary.catch_up(&batch.tables);
+        } else if batch.records.iter().any(|record| matches!(record, Record::Sample(_) | Record::Task(_))) {
+            // New tables would be restated in any case, so they may as well have a segment of their own.
+            if !self.dictionary.is_empty() {
+                self.end_segment()?;
+            }
+            self.epoch = batch.tables.epoch();
         }
         self.clock = batch.clock;
         for record in records {
-            if self.epoch != batch.tables.epoch() && matches!(record, Record::Sample(_) | Record::Task(_)) {
-                // New tables would be restated in any case, so they may as well have a segment of their own.
-                if !self.dictionary.is_empty() {
-                    self.end_segment()?;
-                }
-                self.epoch = batch.tables.epoch();
-            }
             if self.block.records >= BLOCK_RECORDS || self.weight() >= BLOCK_WEIGHT {
                 self.until = self.until.max(self.runs.latest().min(record.time()).min(until));
                 self.end_block()?;

@@ -101,7 +101,8 @@ impl Runs {
         }
 
         // A busy loop repeats its records, and needs no look-up.
-        let likely = run.slots.get(run.last_slot).map(|last| last.next).filter(|&next| run.holds(next, entry));
+        let likely =
+            run.slots.get(run.last_slot).map(|last| last.next).filter(|&next| run.holds(next, entry));
         let number = likely.unwrap_or_else(|| run.choose_slot(entry));
         let has_stack = run.slots[number].stack != entry.stack;
         let has_changes = !in_order || likely.is_none() && !run.holds(number, entry);
@@ -179,7 +180,8 @@ impl Run {
             return model;
         }
         self.changes.optional(model.map(|model| model as u32));
-        let blank = Slot { shape: None, stack: StackId::EMPTY, payload: (0, 0), gap: Gap::default(), next: 0 };
+        let blank =
+            Slot { shape: None, stack: StackId::EMPTY, payload: (0, 0), gap: Gap::default(), next: 0 };
         self.slots.push(model.map_or(blank, |model| self.slots[model]));
         self.slot_numbers.insert(key, number);
         self.newest.insert(what, number);

@@ -153,14 +153,17 @@ impl Stacks {
         let (frame, out) = (&tables[id], &mut self.out);
         let own_symbol = frame.symbol.filter(|&symbol| Some(tables[symbol].module) == frame.module);
         let number = self.callees.len() as u32 - 1;
-        let earlier = self.nearby.replace(frame, id, number).into_iter().flatten().filter(|_| own_symbol.is_none());
+        let earlier =
+            self.nearby.replace(frame, id, number).into_iter().flatten().filter(|_| own_symbol.is_none());
         let candidates = (step::AT_SIBLING..=step::AT_CALLER)
             .zip(neighbours)
             .filter_map(|(anchor, neighbour)| Some((anchor, neighbour?, None)))
             .chain(earlier.map(|(other, at)| (step::AT_FRAME, other, Some(number - 1 - at))));
         let bits = |value: u64| (value | 1).ilog2();
         let nearest = candidates
-            .filter(|&(_, other, _)| (tables[other].module, tables[other].symbol) == (frame.module, frame.symbol))
+            .filter(|&(_, other, _)| {
+                (tables[other].module, tables[other].symbol) == (frame.module, frame.symbol)
+            })
             .map(|(anchor, other, back)| (anchor, difference(frame.position, tables[other].position), back))
             .min_by_key(|&(_, distance, back)| bits(distance) + back.map_or(0, |back| 3 + bits(back.into())))
             .filter(|&(_, distance, _)| distance <= difference(frame.position, 0));
@@ -170,7 +173,10 @@ impl Stacks {
             // Where code keeps no frame pointer, the kernel's chain is made of whatever pointers it finds.
             let signed = offset(0, distance) as i64;
             is_aligned = frame.module.is_none() && signed % step::ALIGNMENT as i64 == 0;
-            (anchor, if is_aligned { difference((signed / step::ALIGNMENT as i64) as u64, 0) } else { distance })
+            (
+                anchor,
+                if is_aligned { difference((signed / step::ALIGNMENT as i64) as u64, 0) } else { distance },
+            )
         } else if let Some(symbol) = own_symbol {
             out.references.varint(dictionary.symbol(symbol, tables));
             (step::AT_SYMBOL, frame.position.wrapping_sub(tables[symbol].start))
@@ -205,7 +211,8 @@ impl Stacks {
         }
         let mut out = std::mem::take(&mut self.out);
         let mut columns: Vec<[&[u8]; 1]> = Vec::new();
-        for numbers in [&mut out.bases, &mut out.steps, &mut out.known, &mut out.anchors, &mut out.positions] {
+        for numbers in [&mut out.bases, &mut out.steps, &mut out.known, &mut out.anchors, &mut out.positions]
+        {
             numbers.align();
             columns.extend([[&numbers.classes[..]], [&numbers.bits[..]]]);
         }

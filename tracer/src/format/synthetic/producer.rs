@@ -204,4 +204,3 @@ impl Producer {
         self.batch.push_payload(&payload)
     }
 }
-
