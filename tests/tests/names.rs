@@ -14,7 +14,7 @@ tests! {
         debug_links_and_mini_debug_info_give_names(mode), a_binary_rewritten_in_place_is_never_misnamed(mode),
         a_binary_that_is_gone_before_attaching_is_named(mode), whatever_replaces_a_binary_is_harmless(mode),
         files_are_seen_as_a_container_sees_them(mode), inline_adds_frames_lines_and_names(mode),
-        a_debug_file_alone_serves_inline, more_binaries_than_descriptors_are_named;
+        a_debug_file_alone_serves_inline, mini_debug_info_that_unpacks_to_gigabytes_is_refused, more_binaries_than_descriptors_are_named;
     guest: hidden_kernel_addresses_give_no_names;
 }
 
@@ -76,6 +76,19 @@ fn debug_links_and_mini_debug_info_give_names(mode: Mode) {
         let (_, samples) = record_script(&dir, mode, "./linked 80");
         assert_eq!(count(&samples, "alpha") + count(&samples, "omega") + count(&samples, "main"), 0);
     }
+}
+
+fn mini_debug_info_that_unpacks_to_gigabytes_is_refused() {
+    require!(may_record(), "kernel.perf_event_paranoid lets only root record");
+    let dir = Scratch::new();
+    dir.install(workload_with("named", &[ALPHA]), "app");
+    // An xz file's 24 bytes of headers, and then its one LZMA2 chunk, which starts afresh, again and again.
+    let packed = dir.shell("head -c 2000000 /dev/zero | xz -T1").ok().stdout;
+    let chunk = &packed[24..][..7 + usize::from(u16::from_be_bytes([packed[27], packed[28]]))];
+    dir.write("packed", [&packed[..24], &chunk.repeat(50_000)].concat());
+    dir.shell("strip app && objcopy --add-section .gnu_debugdata=packed app").ok();
+    let record = dir.record(Mode::Raw).limit(Resource::Data, 8 << 30);
+    record.args(["--", "./app", "50"]).ok().stderr_has("MiniDebugInfo").stderr_has("too large");
 }
 
 fn a_binary_rewritten_in_place_is_never_misnamed(mode: Mode) {
@@ -145,7 +158,9 @@ fn whatever_replaces_a_binary_is_harmless(mode: Mode) {
 /// A shell command that files the symbols of `app` under its build id, in a private /usr/lib/debug.
 const FILE_DEBUG_INFO: &str = "
     id=$(readelf -n app | sed -n 's/.*Build ID: //p'); folder=/usr/lib/debug/.build-id/$(echo $id | cut -c-2)
-    mount -t tmpfs none /usr/lib/debug; mkdir -p $folder
+    mkdir private; mount -t tmpfs none private; mkdir private/upper private/work
+    mount -t overlay none -o lowerdir=/usr/lib,upperdir=private/upper,workdir=private/work /usr/lib
+    mkdir -p $folder
     objcopy --only-keep-debug app $folder/$(echo $id | cut -c3-).debug";
 
 fn files_are_seen_as_a_container_sees_them(mode: Mode) {

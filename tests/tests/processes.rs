@@ -99,11 +99,10 @@ fn a_process_without_a_main_thread_can_be_attached_to(mode: Mode) {
     let dir = Scratch::new();
     let mut orphan = dir.command(workload("lives")).arg("orphan").stdin(Stdio::piped()).spawn();
     orphan.wait_for_text("ready");
-    let recorder = dir.record(mode).args(["-p", &orphan.pid().to_string()]).spawn();
-    recorder.wait_until("the recording", || dir.path("tracer.data").exists());
+    let recorder = Recorder::start(dir.record(mode).args(["-p", &orphan.pid().to_string()]));
     orphan.take_stdin().write_all(b"\n").unwrap();
     orphan.wait().exits(0);
-    recorder.wait().exits(0);
+    recorder.finish();
     check_survivor(&dir.samples("tracer.data"));
 }
 

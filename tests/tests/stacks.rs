@@ -1,6 +1,6 @@
 //! Stacks are whole and exact on binaries as they come, and marked when they are not.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
@@ -152,12 +152,16 @@ fn check_share(what: &str, samples: &[Sample], least: f64) {
     println!("{what}: {:.2}% whole, {causes:?}", 100.0 * share);
     assert!(samples.len() > 200 && share >= least, "{what}: {causes:?}");
     // A whole stack of a main thread starts where a program or the dynamic linker does.
-    let mut roots = BTreeMap::<_, std::collections::BTreeSet<_>>::new();
+    let mut roots = BTreeMap::<_, BTreeSet<_>>::new();
     for sample in samples.iter().filter(|sample| !sample.cut && sample.pid == sample.tid) {
         let root = sample.stack.last().filter(|frame| !frame.kernel).expect("a user thread has a user root");
-        roots.entry(&root.dso).or_default().extend(&root.symbol);
+        roots
+            .entry(&root.dso)
+            .or_default()
+            .extend(root.symbol.iter().filter(|name| *name != "_dl_start_user"));
     }
-    assert!(roots.values().all(|names| names.len() <= 1), "{what}: {roots:?}");
+    let is_entry = |name: &&String| *name == "_start" || name.contains("+0x");
+    assert!(roots.values().all(|names| names.len() <= 1 && names.iter().all(is_entry)), "{what}: {roots:?}");
 }
 
 fn check_distributed_programs(dir: &Scratch, mode: Mode) {

@@ -3,6 +3,8 @@
 use std::io::BufRead;
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
+
 use super::binary::alias_rank;
 use crate::model::Name;
 
@@ -42,6 +44,11 @@ pub fn loaded_modules() -> Vec<LoadedModule> {
     std::fs::read_to_string("/proc/modules").unwrap_or_default().lines().filter_map(parse).collect()
 }
 
+/// The size of each loaded BPF program's code, by its tag. Only root is told.
+pub fn bpf_sizes() -> FxHashMap<u64, u32> {
+    aya::programs::loaded_programs().map_while(Result::ok).map(|it| (it.tag(), it.size_jitted())).collect()
+}
+
 #[derive(Default)]
 pub struct Kallsyms {
     /// The core kernel's code, from `_text`. What lies beyond it was freed after booting.
@@ -51,6 +58,7 @@ pub struct Kallsyms {
     names: Vec<u8>,
     /// Each with the address that its code ends before, if known. The first is the core kernel.
     modules: Vec<(Name, Option<u64>)>,
+    bpf_sizes: FxHashMap<u64, u32>,
 }
 
 struct Entry {
@@ -71,8 +79,8 @@ pub struct KernelFunction<'a> {
 
 impl Kallsyms {
     /// The table is empty if the kernel hides its addresses.
-    pub fn parse(mut input: impl BufRead, loaded: &[LoadedModule]) -> Self {
-        let mut table = Self { modules: vec![Default::default()], ..Self::default() };
+    pub fn parse(mut input: impl BufRead, loaded: &[LoadedModule], bpf_sizes: FxHashMap<u64, u32>) -> Self {
+        let mut table = Self { modules: vec![Default::default()], bpf_sizes, ..Self::default() };
         let mut line = Vec::new();
         while input.read_until(b'\n', &mut line).is_ok_and(|len| len > 0) {
             match Line::parse(&line) {
@@ -131,7 +139,17 @@ impl Kallsyms {
     pub fn find(&self, address: u64) -> Option<KernelFunction<'_>> {
         let entry = self.entries[..self.entries.partition_point(|entry| entry.address <= address)].last()?;
         let (module, end) = &self.modules[usize::from(entry.module)];
-        (address < end.unwrap_or(entry.address.saturating_add(PAGE))).then(|| KernelFunction {
+        let end = match module.as_bytes() {
+            // Programs are packed tightly, so one that was loaded later may lie right behind this one.
+            b"[bpf]" => {
+                let tag = str::from_utf8(self.name(entry).strip_prefix(b"bpf_prog_")?.get(..16)?).ok()?;
+                entry
+                    .address
+                    .saturating_add((*self.bpf_sizes.get(&u64::from_str_radix(tag, 16).ok()?)?).into())
+            }
+            _ => end.unwrap_or(entry.address.saturating_add(PAGE)),
+        };
+        (address < end).then(|| KernelFunction {
             start: entry.address,
             name: self.name(entry),
             module: (entry.module != 0).then_some(module),
@@ -154,21 +172,21 @@ ffffffff81000200 T __sched_text_start
 ffffffff81000200 t __schedule
 ffffffff81000300 T _etext
 ffffffff82000000 T start_kernel
-ffffffffc0100000 t bpf_prog_0123_sample\t[bpf]
+ffffffffc0100000 t bpf_prog_00000000000001ab_sample\t[bpf]
 ffffffffc0000000 t ext4_read\t[ext4]
 ";
 
     #[test]
     fn names_are_the_expected_aliases_and_stop_where_their_code_does() {
         let loaded = [("[ext4]".into(), 0xffff_ffff_c000_0000..0xffff_ffff_c000_8000)];
-        let table = Kallsyms::parse(TABLE.as_bytes(), &loaded);
+        let table = Kallsyms::parse(TABLE.as_bytes(), &loaded, [(0x1ab, 0x80)].into_iter().collect());
         let name =
             |low: u64| table.find(0xffff_ffff_0000_0000 | low).map(|it| it.name.escape_ascii().to_string());
         assert_eq!(name(0x8100_0110).unwrap(), "__x64_sys_getpid");
         assert_eq!(name(0x8100_02ff).unwrap(), "__schedule");
         assert_eq!(name(0xc000_7000).unwrap(), "ext4_read");
-        assert_eq!(name(0xc010_0040).unwrap(), "bpf_prog_0123_sample");
-        for nameless in [0x8100_0300, 0x8200_0010, 0xc000_8000, 0xc020_0000] {
+        assert_eq!(name(0xc010_0040).unwrap(), "bpf_prog_00000000000001ab_sample");
+        for nameless in [0x8100_0300, 0x8200_0010, 0xc000_8000, 0xc010_0080] {
             assert_eq!(name(nameless), None, "{nameless:x}");
         }
         assert_eq!(table.find(0xffff_ffff_c000_0000).unwrap().module, Some(&"[ext4]".into()));
@@ -177,6 +195,6 @@ ffffffffc0000000 t ext4_read\t[ext4]
     #[test]
     fn hidden_addresses_give_no_names() {
         let hidden: String = TABLE.lines().map(|line| format!("{:016}{}\n", 0, &line[16..])).collect();
-        assert!(Kallsyms::parse(hidden.as_bytes(), &[]).is_empty());
+        assert!(Kallsyms::parse(hidden.as_bytes(), &[], FxHashMap::default()).is_empty());
     }
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::BufReader;
 use std::sync::{Arc, LazyLock};
 
-use super::kallsyms::{Kallsyms, KernelFunction, LoadedModule, loaded_modules};
+use super::kallsyms::{Kallsyms, KernelFunction, LoadedModule, bpf_sizes, loaded_modules};
 use super::ranges::RangeMap;
 use super::warnings::Warnings;
 use super::{Options, Origin};
@@ -51,7 +51,7 @@ pub struct Kernel {
 
 fn lazy_table(modules: Vec<LoadedModule>) -> Table {
     Arc::new(LazyLock::new(Box::new(move || match File::open("/proc/kallsyms") {
-        Ok(file) => Kallsyms::parse(BufReader::with_capacity(64 << 10, file), &modules),
+        Ok(file) => Kallsyms::parse(BufReader::with_capacity(64 << 10, file), &modules, bpf_sizes()),
         Err(_) => Kallsyms::default(),
     })))
 }

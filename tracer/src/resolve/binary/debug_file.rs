@@ -2,11 +2,14 @@
 
 use std::ffi::OsStr;
 use std::fmt::Write;
+use std::io::{self, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use object::Endian;
+use rustix::time::{ClockId, clock_gettime};
 
 use super::contents::{Contents, Handle, MAX_READ};
 use super::elf::{Elf, same_build_id};
@@ -14,7 +17,7 @@ use crate::model::until_nul;
 use crate::resolve::files::{Links, open_regular};
 
 const DEBUG_FOLDER: &str = "usr/lib/debug";
-const MAX_MINI_DEBUG_INFO: usize = 64 << 20;
+const MAX_UNPACKING: Duration = Duration::from_secs(1);
 
 /// Opens the ELF file at `path`, whatever it turns out to be.
 pub fn open(path: &Path) -> Option<Elf> {
@@ -77,11 +80,30 @@ fn checksum_of(contents: &Contents) -> Option<u32> {
 pub fn mini_debug_info(binary: &Elf) -> Result<Option<Elf>> {
     let Some(section) = binary.section(".gnu_debugdata") else { return Ok(None) };
     let packed = binary.read_section(section)?;
-    // Zeroed pages cost nothing until they are written, and a full slice refuses more.
-    let mut unpacked = vec![0; MAX_MINI_DEBUG_INFO];
-    let mut room = unpacked.as_mut_slice();
-    lzma_rs::xz_decompress(&mut packed.as_slice(), &mut room).context("its MiniDebugInfo is malformed")?;
-    let len = MAX_MINI_DEBUG_INFO - room.len();
-    unpacked.truncate(len);
+    let input = Rationed { bytes: &packed, until: cpu_time() + MAX_UNPACKING };
+    let mut unpacked = Vec::new();
+    lzma_rs::xz_decompress(&mut BufReader::with_capacity(1 << 10, input), &mut unpacked)
+        .context("its MiniDebugInfo cannot be unpacked")?;
     Elf::parse(Contents::Memory(unpacked.into())).map(Some)
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+/// Input that fails once this thread has used its CPU time. The decoder holds a whole block in memory before
+/// it writes any, so only starving it stops a small file that unpacks to gigabytes.
+struct Rationed<'a> {
+    bytes: &'a [u8],
+    until: Duration,
+}
+
+impl Read for Rationed<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if cpu_time() > self.until {
+            Err(io::Error::other("it is too large"))
+        } else {
+            self.bytes.read(buffer)
+        }
+    }
 }

@@ -156,7 +156,7 @@ impl Processes {
             _ => live.and_then(|_| procfs::credentials(tid)).unwrap_or_default(),
         };
         let mut process = Process { is_starting: true, ..Process::new(live, Some(time)) };
-        process.threads.insert(tid, ThreadState::new(name.into(), credentials, time));
+        process.threads.insert(tid, ThreadState::new(name.into(), credentials));
         self.processes.insert(pid, process);
     }
 
@@ -181,7 +181,7 @@ impl Processes {
         let creator = self.thread(parent_pid, parent_tid, time);
         let thread = match parent_pid.0 == 0 || creator.comm.is_empty() {
             true => self.observer.thread(pid, tid, time),
-            false => ThreadState { exited: None, id: None, ..creator.clone() },
+            false => ThreadState::new(creator.comm.clone(), creator.credentials.clone()),
         };
         self.process(pid).0.threads.insert(tid, thread);
     }

@@ -39,7 +39,7 @@ impl Observer {
     pub fn thread(&self, pid: Pid, tid: Tid, time: Timestamp) -> ThreadState {
         let read = || {
             self.live(pid).filter(|_| !self.foresight.is_replaced(pid, time))?;
-            Some(ThreadState::new(procfs::comm(pid, tid)?, procfs::credentials(tid)?, time))
+            Some(ThreadState::new(procfs::comm(pid, tid)?, procfs::credentials(tid)?))
         };
         read().unwrap_or_default()
     }

@@ -54,7 +54,7 @@ impl Process {
 pub struct ThreadState {
     pub comm: Name,
     pub credentials: Credentials,
-    /// When the credentials were last read.
+    /// When a sample last had the credentials read. Programs mostly change them as they start, so the first does.
     pub checked: Timestamp,
     /// The kernel reports an exit before it has finished with the thread, so samples still follow.
     pub exited: Option<Timestamp>,
@@ -63,8 +63,8 @@ pub struct ThreadState {
 }
 
 impl ThreadState {
-    pub fn new(comm: Name, credentials: Credentials, checked: Timestamp) -> Self {
-        Self { comm, credentials, checked, exited: None, id: None }
+    pub fn new(comm: Name, credentials: Credentials) -> Self {
+        Self { comm, credentials, ..Self::default() }
     }
 
     pub fn rename(&mut self, comm: &[u8]) {

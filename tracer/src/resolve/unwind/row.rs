@@ -142,8 +142,11 @@ impl Row {
                     Recovery::Value(expression) => registers.set(register, evaluate(expression)),
                     Recovery::At(expression) => match evaluate(expression) {
                         // A realigning function's rule for the frame pointer outlives its epilogue too, and
-                        // then points into the caller's frame.
-                        Some(address) if register == arch.fp && address >= cfa && !self.is_signal => {}
+                        // then points outside the frame.
+                        Some(address)
+                            if register == arch.fp
+                                && !self.is_signal
+                                && !(stack.start..cfa).contains(&address) => {}
                         Some(address) => restore(registers, register, address),
                         None => registers.set(register, None),
                     },
