@@ -9,7 +9,7 @@ use tracer_tests::*;
 
 tests! {
     everywhere: a_reused_address_of_generated_code_gets_the_name_of_its_time(mode),
-        a_spoilt_perf_map_costs_a_warning(mode);
+        a_spoilt_perf_map_costs_a_warning(mode), generated_code_is_named_after_its_process_has_gone(mode);
     host: the_report_outlives_the_binary(mode), stripped_code_is_grouped_by_function(mode),
         debug_links_and_mini_debug_info_give_names(mode), a_binary_rewritten_in_place_is_never_misnamed(mode),
         a_binary_that_is_gone_before_attaching_is_named(mode), whatever_replaces_a_binary_is_harmless(mode),
@@ -28,6 +28,10 @@ fn record_script(dir: &Scratch, mode: Mode, script: &str) -> (Output, Vec<Sample
 
 fn count(samples: &[Sample], function: &str) -> usize {
     samples.iter().filter(|sample| sample.has(function)).count()
+}
+
+fn warnings(output: &Output, text: &str) -> usize {
+    output.stderr.lines().filter(|line| line.contains("warning:") && line.contains(text)).count()
 }
 
 fn the_report_outlives_the_binary(mode: Mode) {
@@ -150,7 +154,7 @@ fn whatever_replaces_a_binary_is_harmless(mode: Mode) {
         assert!(samples.iter().any(|sample| sample.is_from("app")));
         assert_eq!(count(&samples, "alpha") + count(&samples, "omega"), 0, "{replacement}");
         let warning = format!("cannot read {}", dir.path("app").display());
-        assert_eq!(output.stderr.matches(&warning).count(), 1, "{output}");
+        assert_eq!(warnings(&output, &warning), 1, "{output}");
         dir.tracer(["script"]).ok().stdout_has(&warning);
     }
 }
@@ -195,6 +199,17 @@ fn a_reused_address_of_generated_code_gets_the_name_of_its_time(mode: Mode) {
     }
 }
 
+fn generated_code_is_named_after_its_process_has_gone(mode: Mode) {
+    let dir = Scratch::new();
+    dir.install(workload("generated"), "generated");
+    let script = "kill -STOP $PPID; ./generated 100; kill -CONT $PPID";
+    let output = dir.record(mode).args(["--call-graph", "fp", "--", "sh", "-c", script]).ok();
+    fs::remove_file(format!("/tmp/perf-{}.map", output.text().trim())).unwrap();
+    let samples = dir.samples("tracer.data");
+    assert!(count(&samples, "second") > 0);
+    assert!(!samples.iter().any(|sample| sample.has("second") && sample.has("calls_first")));
+}
+
 fn a_spoilt_perf_map_costs_a_warning(mode: Mode) {
     require!(is_root(), "giving a file away needs root");
     let dir = Scratch::new();
@@ -208,7 +223,7 @@ fn a_spoilt_perf_map_costs_a_warning(mode: Mode) {
     for (how, warning) in cases {
         let output = dir.record(mode).arg("--").arg(workload("generated")).args(["300", how]).ok();
         fs::remove_file(format!("/tmp/perf-{}.map", output.text().trim())).unwrap();
-        assert!(warning.is_none_or(|warning| output.stderr.matches(warning).count() == 1), "{output}");
+        assert!(warning.is_none_or(|warning| warnings(&output, warning) == 1), "{output}");
         let samples = dir.samples("tracer.data");
         assert!(count(&samples, "calls_first") > 0 && count(&samples, "first") == 0, "{how}");
     }
@@ -266,7 +281,7 @@ fn hidden_kernel_addresses_give_no_names() {
     let _hidden = Setting::sysctl("kernel.kptr_restrict", "2");
     let dir = Scratch::new();
     let output = dir.record(Mode::Raw).arg("--").arg(workload("shapes")).args(["200", "in_kernel"]).ok();
-    assert_eq!(output.stderr.matches("kptr_restrict").count(), 1, "{output}");
+    assert_eq!(warnings(&output, "kptr_restrict"), 1, "{output}");
     let samples = dir.samples("tracer.data");
     let kernel: Vec<_> =
         samples.iter().flat_map(|sample| &sample.stack).filter(|frame| frame.kernel).collect();

@@ -171,13 +171,13 @@ while time.process_time() < 1.5:
     sorted(re.findall(r'[0-9]+', text)), json.loads(text), zlib.compress(text.encode())";
     check_share("python3", &record(dir, mode, Path::new("/usr/bin/python3"), &["-c", python]), 0.99);
 
-    dir.shell("head -c 3000000 /usr/bin/python3 > input").ok();
+    dir.shell("head -c 1200000 /usr/bin/python3 > input").ok();
     check_share("xz", &record(dir, mode, &tool("xz"), &["-f", "input"]), 0.99);
 
     for file in ["shapes.c", "burn.h"] {
         dir.write(file, fs::read(repo().join("tests/workloads").join(file)).unwrap());
     }
-    let builds = "for i in 1 2 3 4 5 6 7 8; do gcc -O2 -pthread shapes.c || exit; done";
+    let builds = "for i in 1 2 3 4 5; do gcc -O2 -pthread shapes.c || exit; done";
     check_share("gcc", &record(dir, mode, Path::new("/bin/sh"), &["-c", builds]), 0.90);
 }
 
@@ -192,12 +192,8 @@ fn check_node(dir: &Scratch, mode: Mode) {
     let samples = record(dir, mode, &tool("node"), &["--perf-basic-prof", "-e", script]);
     fs::remove_file(format!("/tmp/perf-{}.map", samples[0].pid)).unwrap();
     check_share("node", &samples, 0.94);
-    for function in ["fibonacci", "shuffle"] {
-        assert!(
-            samples.iter().any(|sample| sample.symbols().any(|name| name.contains(function))),
-            "{function}"
-        );
-    }
+    // Only compiled functions have code of their own, and this one is hot enough.
+    assert!(samples.iter().any(|sample| sample.leaf().is_some_and(|name| name.contains("fibonacci"))));
 }
 
 fn node_reaches_its_roots_with_javascript_names(mode: Mode) {

@@ -47,6 +47,16 @@ pub struct Whereabouts {
 }
 
 impl Whereabouts {
+    /// For a process that was gone before it could be asked. If it had another /tmp or another pid, ours
+    /// holds no file of that name that was written in its lifetime.
+    pub fn presumed(pid: Pid, uid: Option<u32>) -> Self {
+        Self {
+            folder: None,
+            pid,
+            owners: uid.into_iter().chain([rustix::process::getuid().as_raw()]).collect(),
+        }
+    }
+
     pub fn of(tid: Tid) -> Option<Self> {
         let status = procfs::status(tid)?;
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
@@ -60,7 +70,7 @@ impl Whereabouts {
 
 #[derive(Default)]
 pub struct PerfMap {
-    /// `None` if the process was gone before we could ask.
+    /// `None` if nothing ties a file to the process.
     whereabouts: Option<Whereabouts>,
     /// A file that is older than this was left by an earlier process with the same pid.
     started: Timestamp,

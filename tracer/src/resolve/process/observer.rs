@@ -50,6 +50,8 @@ impl Observer {
             return;
         }
         let whereabouts = self.foresight.of(pid).whereabouts.take().or_else(|| Whereabouts::of(tid));
+        let uid = process.threads.get(&tid).and_then(|thread| thread.credentials.uid);
+        let whereabouts = whereabouts.or_else(|| process.started.map(|_| Whereabouts::presumed(pid, uid)));
         let started = process.started.or_else(|| procfs::started(pid)).unwrap_or_default();
         let mut map = PerfMap::new(whereabouts, started);
         if process.started.is_none() {
