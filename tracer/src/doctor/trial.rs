@@ -1,0 +1,93 @@
+//! Opens events just as `tracer record` does, loading and attaching the same programs, and closes them
+//! unstarted. The target is a command that never comes to its exec, so no sample is taken of anyone.
+
+use std::ffi::CString;
+use std::fs;
+use std::time::Duration;
+
+use anyhow::Context;
+
+use super::{Finding, limited, yes};
+use crate::capture::rights::{self, Rights};
+use crate::capture::{Capture, ModeChoice, Request, Target};
+use crate::event::{self, EventSpec, Probe};
+use crate::model::{Event, EventKind, FileOffset, Pid};
+
+/// Nothing is written to the rings, and large ones are slow to allocate.
+const RING_BYTES: u64 = 64 << 10;
+
+pub fn request(mode: ModeChoice, events: Vec<EventSpec>) -> Request {
+    Request {
+        mode,
+        target: Some(Target::Command(Pid(std::process::id()))),
+        cpus: None,
+        events,
+        rate: None,
+        call_graph: None,
+        stack_bytes: None,
+        filter: None,
+        filter_may_change: false,
+        off_cpu: None,
+        switch_events: false,
+        conditions: Vec::new(),
+        timed_functions: Vec::new(),
+        ring_bytes: Some(RING_BYTES),
+        flush_bytes: None,
+        starts_at_exec: true,
+    }
+}
+
+/// What `tracer record` samples by default.
+pub fn default_event() -> anyhow::Result<Vec<EventSpec>> {
+    event::parse(&["cycles".into()])
+}
+
+fn open(mode: ModeChoice, events: Vec<EventSpec>) -> anyhow::Result<()> {
+    Capture::open(&request(mode, events)).map(drop)
+}
+
+pub fn sampling(mode: ModeChoice) -> anyhow::Result<()> {
+    open(mode, default_event()?)
+}
+
+pub fn tracepoint(mode: ModeChoice) -> Finding {
+    open(mode, event::parse(&["sched:sched_process_exec".into()])?)?;
+    yes("`tracer list tracepoints` shows them")
+}
+
+pub fn kprobe(mode: ModeChoice) -> Finding {
+    // Every kernel has this function, and nobody is slowed by a probe on it.
+    open(mode, event::parse(&["kprobe:kernel_restart".into()])?)?;
+    yes("-e kprobe:FUNCTION")
+}
+
+/// Probes this very function, by its address, since the binary may be stripped.
+#[inline(never)]
+pub fn uprobe(mode: ModeChoice) -> Finding {
+    let perf_type = fs::read_to_string("/sys/bus/event_source/devices/uprobe/type")
+        .ok()
+        .and_then(|text| text.trim().parse().ok())
+        .context("this kernel has no uprobes: it was built without CONFIG_UPROBE_EVENTS")?;
+    let offset = file_offset((uprobe as *const ()).addr() as u64).context("cannot read /proc/self/maps")?;
+    let event = Event { name: "a uprobe".into(), kind: EventKind::Probe, perf_type, ..Event::default() };
+    let probe = Some(Probe::User { path: CString::new("/proc/self/exe")?, offset });
+    open(mode, vec![EventSpec { event, probe, ..EventSpec::default() }])?;
+    yes("-e uprobe:BINARY:FUNCTION, and --when 'slow(...)'")
+}
+
+fn file_offset(address: u64) -> Option<FileOffset> {
+    String::from_utf8_lossy(&fs::read("/proc/self/maps").ok()?).lines().find_map(|line| {
+        let mut words = line.split(['-', ' ']).map(|word| u64::from_str_radix(word, 16).ok());
+        let (start, end) = (words.next()??, words.next()??);
+        let offset = u64::from_str_radix(line.split(' ').nth(2)?, 16).ok()?;
+        (start..end).contains(&address).then(|| FileOffset(address - start + offset))
+    })
+}
+
+pub fn waits(mode: ModeChoice, rights: Rights) -> Finding {
+    Capture::open(&Request { off_cpu: Some(Duration::from_millis(1)), ..request(mode, Vec::new()) })?;
+    if rights.kernel {
+        return yes("--off-cpu gives each wait with its stack");
+    }
+    limited(format!("waits have their durations, but no stacks; for stacks, {}", rights::cure(1)))
+}
