@@ -1,5 +1,12 @@
-//! A Linux profiler and event recorder.
+//! Reads the recordings of `tracer`, a Linux profiler and event recorder, and perf.data files.
+//!
+//! ```no_run
+#![doc = include_str!("../examples/hottest.rs")]
+//! ```
 
+#![warn(missing_docs)]
+
+mod api;
 mod capture;
 mod cli;
 mod doctor;
@@ -18,5 +25,6 @@ mod sys;
 mod track;
 mod view;
 
+pub use api::{Error, Frame, Recording, Sample, Totals, Value};
 #[doc(hidden)]
 pub use cli::main;

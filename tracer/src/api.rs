@@ -1,0 +1,173 @@
+//! The library's public surface. It wraps the inner types, so that those stay free to change.
+
+use std::borrow::Cow;
+use std::path::Path;
+
+use crate::model::{self, Batch, Counter, Description, FrameId, Source};
+use crate::view::Ledger;
+
+/// Why a recording could not be read at all. Damage is not an error: see [`Totals::complete`].
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+pub struct Error(anyhow::Error);
+
+/// A recording that is ready to be read.
+pub struct Recording(Box<dyn Source>);
+
+/// What became of the samples that the kernel took.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Totals {
+    /// Samples that were read.
+    pub written: u64,
+    /// Samples that the recording's filter rejected.
+    pub filtered: u64,
+    /// Samples that did not fit in the kernel's rings.
+    pub lost: u64,
+    /// False when the file is cut or damaged, so that only part of it was read.
+    pub complete: bool,
+}
+
+/// One sample. It borrows from the reader, which holds only a small part of the recording at a time.
+#[derive(Clone, Copy)]
+pub struct Sample<'a> {
+    description: &'a Description,
+    batch: &'a Batch,
+    sample: &'a model::Sample,
+}
+
+/// One frame of a sample's stack.
+#[derive(Clone, Copy)]
+pub struct Frame<'a> {
+    sample: Sample<'a>,
+    id: FrameId,
+}
+
+/// The value of one of a tracepoint's fields.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Value {
+    /// A signed integer.
+    Signed(i64),
+    /// An unsigned integer or a pointer.
+    Unsigned(u64),
+    /// A string, which may hold any bytes.
+    Text(Vec<u8>),
+    /// An array of integers.
+    Array(Vec<Value>),
+}
+
+impl Recording {
+    /// Opens a recording, a `--split-cpus` folder or a perf.data; `-` is standard input.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        crate::read::open(path.as_ref()).map(Self).map_err(Error)
+    }
+
+    /// Gives `visit` each sample, in time order apart from any that [came late](Sample::is_late).
+    pub fn for_each_sample(mut self, mut visit: impl FnMut(Sample<'_>)) -> Result<Totals, Error> {
+        let description = &self.0.description().clone();
+        let mut ledger = Ledger::new(description);
+        while let Some(batch) = self.0.next_batch().map_err(Error)? {
+            ledger.add(batch);
+            batch.samples().for_each(|sample| visit(Sample { description, batch, sample }));
+        }
+        let total = ledger.total();
+        let (filtered, lost) = (total.count(Counter::Filtered), total.count(Counter::Lost));
+        Ok(Totals { written: total.written, filtered, lost, complete: self.0.status().damage.is_empty() })
+    }
+}
+
+impl<'a> Sample<'a> {
+    fn thread(&self) -> &'a model::Thread {
+        &self.batch.tables[self.sample.thread]
+    }
+
+    /// Nanoseconds since the start of the recording. For a wait, when it ended.
+    pub fn time(&self) -> u64 {
+        self.sample.time.since(self.description.start.monotonic)
+    }
+
+    /// Whether it reached the recorder after later samples, and so is out of time order.
+    pub fn is_late(&self) -> bool {
+        self.sample.late
+    }
+
+    /// The event's name, such as `cpu-clock`, `sched:sched_switch` or `off-cpu`.
+    pub fn event(&self) -> &'a str {
+        &self.description.events[self.sample.event.index()].name
+    }
+
+    /// The sample's weight: nanoseconds for clocks and waits, and occurrences for other events.
+    pub fn period(&self) -> u64 {
+        self.sample.period
+    }
+
+    /// The CPU that it was taken on.
+    pub fn cpu(&self) -> u32 {
+        self.sample.cpu.0
+    }
+
+    /// The process, in the recorder's pid namespace.
+    pub fn pid(&self) -> u32 {
+        self.thread().pid.0
+    }
+
+    /// The thread, in the recorder's pid namespace.
+    pub fn tid(&self) -> u32 {
+        self.thread().tid.0
+    }
+
+    /// The thread's name at that time. Like every name here, it may hold control characters.
+    pub fn comm(&self) -> Cow<'a, str> {
+        self.thread().comm.lossy()
+    }
+
+    /// The name of the machine that it was taken on.
+    pub fn host(&self) -> Cow<'a, str> {
+        self.description.hosts[usize::from(self.thread().host.0)].name.lossy()
+    }
+
+    /// The frames, leaf first.
+    pub fn stack(&self) -> impl Iterator<Item = Frame<'a>> + use<'a> {
+        let sample = *self;
+        self.batch.tables.walk(self.sample.stack).map(move |id| Frame { sample, id })
+    }
+
+    /// Why the stack does not reach its root, when it is known not to: the `cut_reason` of `script --json`.
+    pub fn cut_reason(&self) -> Option<&'static str> {
+        self.sample.cut.map(model::Cut::name)
+    }
+
+    /// The field `name` of a tracepoint or a wait.
+    pub fn arg(&self, name: &str) -> Option<Value> {
+        let field = self.description.events[self.sample.event.index()].fields.iter().find(|field| field.name == name)?;
+        field.value(self.batch.payload(self.sample)).map(owned)
+    }
+}
+
+fn owned(value: model::Value<'_>) -> Value {
+    match value {
+        model::Value::Signed(number) => Value::Signed(number),
+        model::Value::Unsigned(number) | model::Value::Pointer(number) => Value::Unsigned(number),
+        model::Value::Text(bytes) => Value::Text(bytes.into()),
+        model::Value::Array(array) => Value::Array(array.iter().map(owned).collect()),
+    }
+}
+
+impl<'a> Frame<'a> {
+    /// The address in the running process or kernel.
+    pub fn ip(&self) -> u64 {
+        self.sample.batch.tables.address(self.sample.sample.thread, self.id).0
+    }
+
+    /// The function's demangled name; in stripped code, its place, as in `liblzma.so.5+0x1a2b0`.
+    pub fn symbol(&self) -> Option<Cow<'a, str>> {
+        self.sample.batch.tables.function(self.id)
+    }
+
+    /// The path of the binary, or a name such as `[vdso]`.
+    pub fn dso(&self) -> Option<Cow<'a, str>> {
+        let tables = &self.sample.batch.tables;
+        Some(tables[tables[self.id].module?].path.lossy())
+    }
+}
