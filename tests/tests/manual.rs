@@ -4,7 +4,8 @@ use std::{env, fs};
 
 use tracer_tests::*;
 
-const COMMANDS: [&str; 10] = ["record", "report", "script", "info", "export", "merge", "list", "doctor", "ctl", "completions"];
+const COMMANDS: [&str; 10] =
+    ["record", "report", "script", "info", "export", "merge", "list", "doctor", "ctl", "completions"];
 
 /// Programs are written against these flags, so a change to them shows up in review.
 #[test]
@@ -18,7 +19,10 @@ fn help_is_as_it_was() {
     if env::var_os("UPDATE_HELP").is_some() {
         fs::write(&snapshot, &help).unwrap();
     }
-    assert!(help == fs::read_to_string(snapshot).unwrap(), "--help has changed; rerun with UPDATE_HELP=1, and review:\n{help}");
+    assert!(
+        help == fs::read_to_string(snapshot).unwrap(),
+        "--help has changed; rerun with UPDATE_HELP=1, and review:\n{help}"
+    );
 }
 
 #[test]
@@ -36,7 +40,10 @@ fn the_readme_s_first_commands_work() {
 #[test]
 fn links_lead_somewhere() {
     let pages = fs::read_dir(repo().join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    for page in pages.chain([repo().join("README.md")]).filter(|page| page.extension().is_some_and(|kind| kind == "md")) {
+    for page in pages
+        .chain([repo().join("README.md")])
+        .filter(|page| page.extension().is_some_and(|kind| kind == "md"))
+    {
         let text = fs::read_to_string(&page).unwrap();
         let links = text.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next());
         for link in links.filter(|link| !link.is_empty() && !link.contains("://")) {

@@ -16,6 +16,11 @@ fn main() -> Result<(), tracer::Error> {
     for (count, name) in hottest.iter().take(10) {
         println!("{count:>8}  {}", name.escape_debug());
     }
-    println!("{} samples, {} lost, {}", totals.written, totals.lost, if totals.complete { "whole" } else { "damaged" });
+    println!(
+        "{} samples, {} lost, {}",
+        totals.written,
+        totals.lost,
+        if totals.complete { "whole" } else { "damaged" }
+    );
     Ok(())
 }

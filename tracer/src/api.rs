@@ -140,7 +140,10 @@ impl<'a> Sample<'a> {
 
     /// The field `name` of a tracepoint or a wait.
     pub fn arg(&self, name: &str) -> Option<Value> {
-        let field = self.description.events[self.sample.event.index()].fields.iter().find(|field| field.name == name)?;
+        let field = self.description.events[self.sample.event.index()]
+            .fields
+            .iter()
+            .find(|field| field.name == name)?;
         field.value(self.batch.payload(self.sample)).map(owned)
     }
 }

@@ -12,6 +12,7 @@ pub mod ring;
 mod sizing;
 mod station;
 pub mod topology;
+mod uprobes;
 mod watch;
 
 use std::collections::BTreeSet;
@@ -32,6 +33,7 @@ pub use sizing::{MAX_RING_BYTES, MAX_STACK_BYTES};
 
 use crate::filter::Filter;
 use crate::model::{CallGraph, Cpu, EventId, Mode, Timestamp};
+use crate::sys::janitor::Janitor;
 use crate::sys::perf::PerfEvent;
 use crate::sys::procfs;
 use bpf::Programs;
@@ -57,6 +59,8 @@ pub struct Capture {
     programs: Option<Programs>,
     roots: Vec<Root>,
     recording_since: Option<Timestamp>,
+    /// It is last, since a probe can be removed only after its events are closed.
+    _uprobes: Option<Janitor>,
 }
 
 /// What the BPF programs were in the middle of when recording stopped.
@@ -106,6 +110,7 @@ impl Capture {
         );
         let mut plan = Plan::new(request, rights)?;
         let target = choose_target(request, rights, &mut plan.notes)?;
+        let uprobes = if uses_bpf { None } else { uprobes::define(&mut plan.sources) };
         let (present, online) = (topology::present()?, topology::online()?);
         let sampled = sampled_cpus(request, &target, uses_bpf, &present, &online)?;
         let last_cpu = present.last().copied().unwrap_or_default();
@@ -132,6 +137,7 @@ impl Capture {
             anchors: Vec::new(),
             recording_since: None,
             unsettled_threads: 0,
+            _uprobes: uprobes,
             plan,
             target,
             ring_bytes,

@@ -3,12 +3,14 @@
 pub mod bpf;
 pub mod child;
 pub mod clock;
+pub mod janitor;
 pub mod perf;
 pub mod procfs;
 pub mod ring;
 pub mod scheduling;
 mod shared;
 pub mod signals;
+pub mod tracefs;
 
 use std::io;
 
@@ -19,4 +21,3 @@ fn check(result: impl Into<i64>) -> io::Result<i64> {
         value => Ok(value),
     }
 }
-pub mod tracefs;

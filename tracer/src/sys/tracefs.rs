@@ -1,4 +1,4 @@
-//! Reading tracefs, whether or not it is mounted.
+//! Using tracefs, whether or not it is mounted.
 
 use std::fs::{self, File};
 use std::io;
@@ -49,7 +49,7 @@ impl Tracefs {
     fn detached() -> rustix::io::Result<Self> {
         let context = fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC)?;
         fsconfig_create(&context)?;
-        let root = fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::MOUNT_ATTR_RDONLY)?;
+        let root = fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?;
         Ok(Self { events: open_folder(root, "events")? })
     }
 
@@ -65,6 +65,12 @@ impl Tracefs {
         }
         names.sort();
         Ok(names)
+    }
+
+    /// The file that defines and removes uprobes. Truncating it would remove everyone's.
+    pub fn uprobe_definitions(&self) -> io::Result<File> {
+        let flags = OFlags::WRONLY | OFlags::APPEND | OFlags::CLOEXEC;
+        Ok(openat(&self.events, "../uprobe_events", flags, Mode::empty())?.into())
     }
 
     pub fn read(&self, path: &str) -> io::Result<String> {
