@@ -59,14 +59,14 @@ fn recordings_follow_each_other_on_the_wall_clock() {
         dir.record(Mode::Raw).args(["-o", name, "--"]).arg(workload("split")).arg("50").ok();
     }
     dir.tracer(["merge", "-o", "both", "second", "first"]).ok();
-    let start = |file: &str| -> u64 {
+    let start = |file: &str| -> i64 {
         dir.tracer(["info", "--json", file]).ok().json()["start"]["unix_ns"]
             .as_str()
             .unwrap()
             .parse()
             .unwrap()
     };
-    let wall_times = |file: &str| -> Vec<u64> {
+    let wall_times = |file: &str| -> Vec<i64> {
         let start = start(file);
         dir.samples(file).iter().map(|sample| start + sample.time).collect()
     };

@@ -28,7 +28,7 @@ pub enum Threads {
 }
 
 /// The records of one block, in a batch whose tables are elsewhere.
-type Decoded = Result<Batch, DecodeError>;
+type Decoded = Result<Box<Batch>, DecodeError>;
 
 /// A segment that another thread has decoded, up to its first error.
 struct Whole {
@@ -143,7 +143,7 @@ impl Native {
             Some(decoded) => decoded.map(|decoded| {
                 let clock =
                     if decoded.clock == Default::default() { self.batch.clock } else { decoded.clock };
-                self.batch = Batch { tables: std::mem::take(&mut self.batch.tables), clock, ..decoded };
+                self.batch = Batch { tables: std::mem::take(&mut self.batch.tables), clock, ..*decoded };
             }),
         };
         match outcome {
@@ -172,7 +172,7 @@ fn decode_whole(mut decoder: Decoder, data: Vec<Found>) -> Whole {
         if broken {
             return (found, None);
         }
-        let mut batch = Batch::default();
+        let mut batch = Box::<Batch>::default();
         std::mem::swap(&mut batch.tables, &mut tables);
         let outcome = decoder.decode(&found.block, &mut batch);
         std::mem::swap(&mut batch.tables, &mut tables);

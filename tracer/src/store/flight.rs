@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::thread::{self, JoinHandle};
+use std::thread;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 
 use super::history::{History, Limits, Window};
 use super::origin::Origins;
 use super::place::{Numbering, Place};
-use super::writer::{Stage, Writer};
+use super::writer::{Stage, Worker, Writer, join};
 use super::{Ending, Keeper, Setup};
 use crate::format::{Compressor, Encoder, RawBlock};
 use crate::model::{Batch, Description, Timestamp};
@@ -55,7 +55,7 @@ struct Memory {
     compressor: Compressor,
     setup: Setup,
     signals: Arc<Signals>,
-    saver: Option<JoinHandle<anyhow::Result<()>>>,
+    saver: Option<Worker>,
 }
 
 impl Flight {
@@ -151,10 +151,6 @@ impl Stage for Memory {
     fn finish(self) -> anyhow::Result<()> {
         self.saver.map_or(Ok(()), join)
     }
-}
-
-fn join(saver: JoinHandle<anyhow::Result<()>>) -> anyhow::Result<()> {
-    saver.join().unwrap_or_else(|_| Err(anyhow!("the thread that saves snapshots has failed")))
 }
 
 /// Whatever could be written gets the file's name, since any prefix is a recording.

@@ -9,6 +9,12 @@ use crossbeam_channel::Sender;
 use super::Ending;
 use crate::format::Unfit;
 
+pub type Worker = JoinHandle<anyhow::Result<()>>;
+
+pub fn join(worker: Worker) -> anyhow::Result<()> {
+    worker.join().unwrap_or_else(|_| Err(anyhow!("a thread that writes has failed")))
+}
+
 /// The writer's half of one kind of store.
 pub trait Stage: Send + 'static {
     type Job: Send + 'static;
@@ -22,7 +28,7 @@ pub trait Stage: Send + 'static {
 /// Dropping it leaves what was sent to be written, without a clean end.
 pub struct Writer<J> {
     /// Until it fails. `None` in the queue asks for a clean end.
-    running: Option<(Sender<Option<J>>, JoinHandle<anyhow::Result<()>>)>,
+    running: Option<(Sender<Option<J>>, Worker)>,
     /// The first failure, to repeat to a caller that goes on.
     failure: (io::ErrorKind, String),
 }
@@ -68,8 +74,7 @@ impl<J: Send + 'static> Writer<J> {
             return Err(io::Error::new(self.failure.0, self.failure.1.clone()).into());
         };
         drop(sender);
-        let written = thread.join().unwrap_or_else(|_| Err(anyhow!("the thread that writes has failed")));
-        written.and_then(|()| Ok(outcome?)).inspect_err(|error| {
+        join(thread).and_then(|()| Ok(outcome?)).inspect_err(|error| {
             let cause = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>());
             self.failure = (cause.map_or(io::ErrorKind::Other, io::Error::kind), format!("{error:#}"));
         })

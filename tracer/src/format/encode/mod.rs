@@ -23,6 +23,9 @@ use crate::model::{Batch, ClockPair, Description, Record, Sample, StackId, Times
 const BLOCK_AGE: Duration = Duration::from_millis(400);
 const BLOCK_RECORDS: usize = 1 << 16;
 const SEGMENT_AGE: Duration = Duration::from_secs(10);
+/// A segment lighter than this costs a reader next to nothing, while restating it would be much of the file.
+const LIGHT_WEIGHT: usize = 512 << 10;
+const LIGHT_SEGMENT_AGE: Duration = Duration::from_secs(60);
 const SEGMENT_RECORDS: usize = 1 << 18;
 // Weight is about the bytes of names, entries and payloads that a reader will hold.
 const BLOCK_WEIGHT: usize = 4 << 20;
@@ -188,10 +191,11 @@ impl Encoder {
         self.segment.records += self.block.records;
         self.segment.weight += size;
         self.block = Fill { from: self.until, ..Fill::default() };
+        let age = if self.segment.weight < LIGHT_WEIGHT { LIGHT_SEGMENT_AGE } else { SEGMENT_AGE };
         if self.segment.records >= SEGMENT_RECORDS
             || self.segment.blocks == limits::SEGMENT_BLOCKS
             || self.segment.weight >= SEGMENT_WEIGHT
-            || self.until >= self.segment.from + SEGMENT_AGE
+            || self.until >= self.segment.from + age
         {
             self.forget();
         }
