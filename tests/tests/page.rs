@@ -9,7 +9,11 @@ fn the_page_works_in_chromium() {
     assert!(folder.join("node_modules").exists(), "run `npm ci` in tests/browser, or `cargo xtask test`");
     let dir = Scratch::new();
     let record = |file| dir.record(Mode::Raw).args(["-o", file, "-e", "cpu-clock"]);
-    record("story.data").args(["-e", "page-faults", "--off-cpu", "--"]).arg(workload("story")).arg("400").ok();
+    record("story.data")
+        .args(["-e", "page-faults", "--off-cpu", "--"])
+        .arg(workload("story"))
+        .arg("400")
+        .ok();
     // The command stops its recorder, so that the tiny rings overflow.
     let stall = r#""$0" 100; kill -STOP $PPID; "$0" 400; kill -CONT $PPID; "$0" 100"#;
     let tiny_rings = ["--call-graph", "fp", "-F", "4000", "-m", "16K"];
@@ -19,5 +23,8 @@ fn the_page_works_in_chromium() {
     }
     dir.tracer(["export", "story.data", "--time", "1h..", "-o", "empty.html"]).ok();
     let node = dir.command(tool("node")).arg(folder.join("page.test.js"));
-    node.env("CHROMIUM", tool("chromium")).env("TRACER", tracer_bin()).timeout(std::time::Duration::from_secs(600)).ok();
+    node.env("CHROMIUM", tool("chromium"))
+        .env("TRACER", tracer_bin())
+        .timeout(std::time::Duration::from_secs(600))
+        .ok();
 }

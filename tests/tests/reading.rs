@@ -23,7 +23,7 @@ const FILE: &str = "tracer.data";
 
 fn story(mode: Mode, flags: &[&str]) -> Scratch {
     let dir = Scratch::new();
-    let program = workload_with("story", &["-g"]);
+    let program = workload("story");
     dir.record(mode).args(["-e", "cpu-clock"]).args(flags).arg("--").arg(program).arg("300").ok();
     dir
 }
@@ -69,7 +69,11 @@ fn report_agrees_with_the_workload_and_with_script(mode: Mode) {
     assert_eq!((depth("opening") - depth("main"), depth("innermost") - depth("recurse")), (1.0, 4.0));
 
     assert_eq!(dir.info(FILE).samples.written, samples.len() as u64);
-    dir.tracer(["report", "--rows", "2"]).ok().stdout_has("closing").stdout_has("lighter rows").stdout_lacks("innermost");
+    dir.tracer(["report", "--rows", "2"])
+        .ok()
+        .stdout_has("closing")
+        .stdout_has("lighter rows")
+        .stdout_lacks("innermost");
     dir.tracer(["report"]).ok().stdout_has("of CPU time");
 }
 
@@ -97,8 +101,10 @@ fn adjacent_time_ranges_add_up_to_the_whole() {
     let samples = dir.samples(FILE);
     let cut = samples.iter().find(|sample| sample.has("closing")).unwrap().time;
     let [before, after] = [format!("..{cut}ns"), format!("{cut}ns..")];
-    let [early, late] = [&before, &after].map(|range| dir.tracer(["script", "--json", "--time", range]).ok().samples());
-    let on_cpu = |samples: &[Sample]| samples.iter().filter(|it| it.event == "cpu-clock").cloned().collect::<Vec<_>>();
+    let [early, late] =
+        [&before, &after].map(|range| dir.tracer(["script", "--json", "--time", range]).ok().samples());
+    let on_cpu =
+        |samples: &[Sample]| samples.iter().filter(|it| it.event == "cpu-clock").cloned().collect::<Vec<_>>();
     assert_eq!([on_cpu(&early), on_cpu(&late)].concat(), on_cpu(&samples));
     assert!(early.iter().all(|sample| sample.time <= cut));
     assert!(late.iter().all(|sample| sample.start.unwrap_or(sample.time) >= cut));
@@ -106,7 +112,8 @@ fn adjacent_time_ranges_add_up_to_the_whole() {
     assert_eq!(weight(&early) + weight(&late), weight(&samples));
 
     let whole = dir.info(FILE);
-    let [first, second] = [&before, &after].map(|range| dir.tracer(["info", "--json", "--time", range]).ok().info());
+    let [first, second] =
+        [&before, &after].map(|range| dir.tracer(["info", "--json", "--time", range]).ok().info());
     assert_eq!((first.duration_ns, second.duration_ns), (cut as u64, whole.duration_ns - cut as u64));
     assert_eq!(first.bytes.ring + second.bytes.ring, whole.bytes.ring);
     dir.tracer(["export", "--to", "tracer", "-o", "late.data", "--time", &after]).ok();
@@ -126,7 +133,8 @@ fn a_readers_filter_keeps_the_ledger_whole() {
     assert!(0 < matching && matching < whole.samples.written);
     assert_eq!((kept.samples.written, kept.samples.filtered), (matching, whole.samples.written - matching));
     assert_eq!(kept.event("cpu-clock").filtered, kept.samples.filtered);
-    let by_cpu = |info: &Info| info.cpus.iter().map(|it| it.counts.written + it.counts.filtered).collect::<Vec<_>>();
+    let by_cpu =
+        |info: &Info| info.cpus.iter().map(|it| it.counts.written + it.counts.filtered).collect::<Vec<_>>();
     assert_eq!(by_cpu(&kept), by_cpu(&whole));
     dir.tracer(["report", "kept.data"]).ok().stdout_has("filtered out").stdout_lacks("opening");
 }
@@ -146,7 +154,9 @@ fn inline_adds_functions_and_lines() {
 
 fn names_never_reach_a_terminal_as_controls() {
     let dir = story(Mode::Raw, &["--off-cpu"]);
-    for command in ["script", "script --json", "script --raw", "report -s comm", "report --json", "report --tree -s tid"] {
+    for command in
+        ["script", "script --json", "script --raw", "report -s comm", "report --json", "report --tree -s tid"]
+    {
         let text = dir.tracer(command.split(' ')).ok().stdout_has("[2J").text();
         assert!(!text.contains(|c: char| c.is_control() && !"\n\t".contains(c)), "{command}");
     }
@@ -158,7 +168,8 @@ fn a_cut_file_gives_what_survives_and_says_what_does_not() {
     dir.record(Mode::Raw).arg("--").arg(workload("split")).arg("2000").ok();
     let bytes = dir.read(FILE);
     dir.write("cut.data", &bytes[..bytes.len() * 3 / 4]);
-    let read = |command: &str| dir.tracer(command.split(' ')).arg("cut.data").run().exits(3).stderr_has("at byte");
+    let read =
+        |command: &str| dir.tracer(command.split(' ')).arg("cut.data").run().exits(3).stderr_has("at byte");
     read("report").stdout_has("three_quarters").stderr_has("to the end are missing");
     read("info").stdout_has("incomplete");
     read("script --raw");
@@ -183,7 +194,9 @@ fn mistakes_have_their_own_statuses() {
     }
     dir.tracer(["report", "--sort", "colour"]).run().exits(2).stderr_has("symbol, dso");
     dir.tracer(["script", "--raw", "--json"]).run().exits(2);
-    for command in ["report", "report --json", "script", "script --json", "script --raw", "info", "info --json"] {
+    for command in
+        ["report", "report --json", "script", "script --json", "script --raw", "info", "info --json"]
+    {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         dir.tracer(command.split(' ')).stdout(writer).ok().stderr_lacks("tracer");
@@ -203,7 +216,8 @@ fn a_recording_is_read_alike_however_it_is_named() {
 fn script_prints_a_pipe_while_it_is_being_recorded() {
     let dir = Scratch::new();
     // After its few samples the command waits for its input to close, which only their printing brings about.
-    let record = dir.record(Mode::Raw).args(["-o", "-", "--", "sh", "-c", r#""$0" 20; cat"#]).arg(workload("split"));
+    let record =
+        dir.record(Mode::Raw).args(["-o", "-", "--", "sh", "-c", r#""$0" 20; cat"#]).arg(workload("split"));
     let mut recorder = record.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
     let script = dir.tracer(["script", "-"]).stdin(recorder.take_stdout()).spawn();
     script.wait_for_text("three_quarters");
