@@ -20,9 +20,8 @@ const GROUP_TITLES: [&str; 5] = ["Host", "Pid", "Tid", "CPU", "Command"];
 impl Report {
     pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
         let description = &self.summary.description;
-        let facts = [&*description.target, &duration(self.summary.duration_ns()), description.mode.name()];
-        let mut title =
-            facts.into_iter().filter(|fact| !fact.is_empty()).collect::<Vec<_>>().join(", ") + " mode";
+        let length = duration(self.summary.duration_ns());
+        let mut title = format!("{}, for {length} ({})", description.target, description.mode.name());
         if let Some(filter) = &description.filter {
             title += &format!(", where {filter}");
         }
@@ -178,6 +177,7 @@ impl Report {
         let [group @ .., object, function] = self.label_cells(row);
         match &row.function {
             Some(_) if function.is_empty() => object,
+            Some(_) if function.starts_with(&format!("{object}+")) => function,
             Some(_) => format!("{function}  ({object})"),
             None => {
                 let cells = GROUP_TITLES.iter().zip(group).filter(|(_, cell)| !cell.is_empty());

@@ -10,7 +10,7 @@ const TALLY_KEYS = /** @type {const} */ (["written", "filtered", "lost", "thrott
 
 /** @param {Data} data */
 export function showHeading({ info, facts, coarsened, tick }) {
-  const title = new Map(facts).get("Target") ?? "A recording";
+  const title = new Map(facts).get(info.mode === "imported" ? "Command" : "Target") ?? "A recording";
   byId("title").textContent = byId("title").title = title;
   document.title = `${title} · tracer`;
   const troubles = [
@@ -21,7 +21,7 @@ export function showHeading({ info, facts, coarsened, tick }) {
   ].filter(Boolean);
   const verdict = make("a", troubles.length ? "bad" : "good", troubles.join(", ") || "nothing lost");
   verdict.href = "#ledger";
-  const sizes = [duration(info.duration_ns), counted(info.samples.written, "sample"), `${info.mode} mode`];
+  const sizes = [duration(info.duration_ns), counted(info.samples.written, "sample"), info.mode];
   byId("badges").append(...sizes.map((text) => make("span", "faint", text)), verdict);
   if (coarsened) byId("coarse").textContent = `To open quickly, time is coarsened to steps of ${duration(tick)}.`;
 }
