@@ -88,35 +88,61 @@ pub const ROOT: u32 = 0;
 pub struct CallTree {
     grain: Grain,
     pub functions: Catalog<Function>,
-    pub calls: Catalog<Call>,
+    pub calls: Vec<Call>,
+    /// Finds a call again. Without it each stack gets calls of its own, which is several times faster.
+    index: Option<FxHashMap<Call, u32>>,
     of_symbol: Memo<SymbolId, u32>,
     of_frame: Memo<FrameId, u32>,
     of_stack: Memo<StackId, u32>,
     unseen: Vec<StackId>,
 }
 
+impl Index<u32> for CallTree {
+    type Output = Call;
+
+    fn index(&self, call: u32) -> &Call {
+        &self.calls[call as usize]
+    }
+}
+
 impl CallTree {
+    /// A tree in which stacks with the same functions share their calls.
+    pub fn merging(grain: Grain) -> Self {
+        Self { index: Some(FxHashMap::default()), ..Self::new(grain) }
+    }
+
+    /// A tree that may hold one path several times, which does no harm to sums by function.
     pub fn new(grain: Grain) -> Self {
         let mut tree = Self {
             grain,
             functions: Catalog::default(),
-            calls: Catalog::default(),
+            calls: vec![Call { caller: ROOT, function: 0 }],
+            index: None,
             of_symbol: Memo::default(),
             of_frame: Memo::default(),
             of_stack: Memo::default(),
             unseen: Vec::new(),
         };
         tree.functions.id(&Function { name: NO_STACK.into(), module: UNKNOWN.into(), ..Function::default() });
-        tree.forget_calls();
         tree
     }
 
     /// Voids the numbers of all calls. Those of functions stay.
     pub fn forget_calls(&mut self) {
-        self.calls.ids.clear();
-        self.calls.values.clear();
-        self.calls.values.push(Call { caller: ROOT, function: 0 });
+        self.calls.truncate(1);
+        self.index.iter_mut().for_each(FxHashMap::clear);
         self.of_stack = Memo::default();
+    }
+
+    fn number(&mut self, call: Call) -> u32 {
+        let mut push = || {
+            self.calls.push(call);
+            self.calls.len() as u32 - 1
+        };
+        match &mut self.index {
+            Some(index) => *index.entry(call).or_insert_with(push),
+            None => push(),
+        }
     }
 
     /// The call at the leaf of `stack`, which is never [`ROOT`].
@@ -124,7 +150,7 @@ impl CallTree {
     pub fn call(&mut self, tables: &Tables, stack: StackId) -> u32 {
         match *self.of_stack.slot(tables, stack) {
             Some(call) => call,
-            None if stack == StackId::EMPTY => self.calls.id(&Call { caller: ROOT, function: 0 }),
+            None if stack == StackId::EMPTY => self.number(Call { caller: ROOT, function: 0 }),
             None => self.add(tables, stack),
         }
     }
@@ -141,8 +167,8 @@ impl CallTree {
         }
         while let Some(stack) = self.unseen.pop() {
             let function = self.function(tables, tables[stack].frame);
-            if self.grain == Grain::Function || self.calls[call].function != function {
-                call = self.calls.id(&Call { caller: call, function });
+            if self.grain == Grain::Function || self[call].function != function {
+                call = self.number(Call { caller: call, function });
             }
             *self.of_stack.slot(tables, stack) = Some(call);
         }
@@ -171,7 +197,6 @@ impl CallTree {
 
     /// `call` and those above it, without [`ROOT`].
     pub fn chain(&self, call: u32) -> impl Iterator<Item = u32> {
-        std::iter::successors(Some(call), |&call| Some(self.calls[call].caller))
-            .take_while(|&call| call != ROOT)
+        std::iter::successors(Some(call), |&call| Some(self[call].caller)).take_while(|&call| call != ROOT)
     }
 }

@@ -66,7 +66,7 @@ impl Rows {
             }
         }
         Self {
-            tree: CallTree::new(Grain::Function),
+            tree: CallTree::merging(Grain::Function),
             threads: Catalog::default(),
             thread_names: Vec::new(),
             cpus,
@@ -155,7 +155,7 @@ impl Rows {
             numbers.for_each(|number| prost::encoding::encode_varint(number, &mut bytes));
             gzip.write_all(&bytes)
         };
-        let calls = self.tree.calls.values();
+        let calls = &self.tree.calls;
         column(&mut calls.iter().zip(0..).map(|(call, id)| id - u64::from(call.caller)))?;
         column(&mut calls.iter().map(|call| call.function.into()))?;
         let fields: [fn(&Row) -> u64; 8] = [
@@ -206,7 +206,7 @@ mod tests {
         assert_eq!(rows.rows.iter().map(|row| row.samples).sum::<u64>(), 20_001);
         assert_eq!(rows.rows.iter().map(|row| row.weight).sum::<u64>(), 35_000_000_000);
         let wait = rows.rows[800].key;
-        assert_eq!((wait.first, wait.last, rows.tree.calls[wait.call].caller), (100, 400, wait.site));
+        assert_eq!((wait.first, wait.last, rows.tree[wait.call].caller), (100, 400, wait.site));
     }
 
     #[test]

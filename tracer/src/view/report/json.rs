@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Report;
-use super::profile::Row;
+use super::row::Row;
 use crate::model::{Counter, Name};
 use crate::view::human::share;
 use crate::view::json::joined;

@@ -2,18 +2,20 @@
 
 mod json;
 mod profile;
+mod row;
 #[cfg(test)]
 mod tests;
 mod text;
 mod threads;
 mod tree;
 
-use profile::{Profile, Row};
+use profile::Profile;
+use row::Row;
 use threads::{ThreadTime, Threads};
 
 use super::Summary;
 use super::missing::events;
-use crate::model::{Source, Timestamp};
+use crate::model::{HostId, Source, Timestamp};
 
 /// What tells rows apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -84,7 +86,7 @@ impl Report {
         if self.options.tree { (&listing.rows, listing.left_out) } else { self.first(&listing.rows) }
     }
 
-    fn host_name(&self, host: crate::model::HostId) -> String {
+    fn host_name(&self, host: HostId) -> String {
         let host = self.summary.description.hosts.get(usize::from(host.0));
         host.map(|host| host.name.lossy().into_owned()).unwrap_or_default()
     }

@@ -1,52 +1,14 @@
 //! Weighing samples by call and by group of threads. Names are looked up once for each stack.
 
-use std::ops::AddAssign;
-
 use rustc_hash::FxHashMap;
 
 use super::Key;
+use super::row::{Amount, Group, Row};
 use crate::model::{
-    Batch, Cpu, Description, EventId, EventKind, HostId, Memo, Name, Pid, StackId, Tables, Thread, ThreadId,
-    Tid,
+    Batch, Cpu, Description, EventId, EventKind, Memo, Name, StackId, Tables, Thread, ThreadId,
 };
-use crate::view::calls::{CallTree, Catalog, Function, Grain, ROOT};
+use crate::view::calls::{CallTree, Catalog, Grain, ROOT};
 use crate::view::wait;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Amount {
-    pub weight: u64,
-    pub samples: u64,
-}
-
-impl AddAssign for Amount {
-    fn add_assign(&mut self, other: Self) {
-        self.weight = self.weight.saturating_add(other.weight);
-        self.samples += other.samples;
-    }
-}
-
-/// Whose samples a row counts. What is not a sort key is `None`, but for the name that goes with a pid or tid.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Group {
-    pub host: Option<HostId>,
-    pub comm: Option<Name>,
-    pub pid: Option<Pid>,
-    pub tid: Option<Tid>,
-    pub cpu: Option<Cpu>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Row {
-    pub group: Group,
-    pub function: Option<Function>,
-    pub own: Amount,
-    /// With all that it called. A sample counts once, however often the function is in its stack.
-    pub total: Amount,
-    /// Where most of `own` is: a source line, or for waits the function that was being called.
-    pub detail: Option<String>,
-    /// In a tree, the number of rows above this one on its path.
-    pub depth: usize,
-}
 
 /// An event and a [`Group`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -63,6 +25,13 @@ pub struct Spot {
     detail: Option<u32>,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Cell {
+    pub owner: Owner,
+    pub spot: Spot,
+    pub amount: Amount,
+}
+
 /// `None` stands for all code, when neither symbol nor dso is a key.
 type RowKey = (Owner, Option<u32>);
 
@@ -75,12 +44,13 @@ pub struct Profile {
     at_wait_site: Vec<bool>,
     epoch: u64,
     pub tree: CallTree,
-    pub weights: FxHashMap<(Owner, Spot), Amount>,
+    pub cells: Vec<Cell>,
     groups: Catalog<Group>,
     group_names: FxHashMap<u32, Name>,
     group_of: Memo<ThreadId, u32>,
     /// Of other events' stacks, and of waits' stacks.
-    spot_of: [Memo<StackId, Spot>; 2],
+    first_cell: [Memo<StackId, u32>; 2],
+    other_cells: FxHashMap<(Owner, Spot), u32>,
     details: Catalog<String>,
     /// Own and total.
     sums: FxHashMap<RowKey, (Amount, Amount)>,
@@ -90,6 +60,7 @@ pub struct Profile {
 impl Profile {
     pub fn new(description: &Description, keys: &[Key], keeps_tree: bool) -> Self {
         let by_module = keys.contains(&Key::Dso) && !keys.contains(&Key::Symbol);
+        let grain = if by_module { Grain::Module } else { Grain::Function };
         let is_wait = description.events.iter().map(|event| event.kind == EventKind::Wait);
         Self {
             keys: keys.into(),
@@ -97,12 +68,13 @@ impl Profile {
             by_code: keeps_tree || by_module || keys.contains(&Key::Symbol),
             at_wait_site: is_wait.map(|is_wait| is_wait && !keeps_tree).collect(),
             epoch: 0,
-            tree: CallTree::new(if by_module { Grain::Module } else { Grain::Function }),
-            weights: FxHashMap::default(),
+            tree: if keeps_tree { CallTree::merging(grain) } else { CallTree::new(grain) },
+            cells: Vec::new(),
             groups: Catalog::default(),
             group_names: FxHashMap::default(),
             group_of: Memo::default(),
-            spot_of: Default::default(),
+            first_cell: Default::default(),
+            other_cells: FxHashMap::default(),
             details: Catalog::default(),
             sums: FxHashMap::default(),
             detail_weights: FxHashMap::default(),
@@ -124,8 +96,8 @@ impl Profile {
                 }
             };
             let owner = Owner { event: sample.event, threads, cpu: by_cpu.then_some(sample.cpu) };
-            let spot = self.spot(tables, sample.stack, self.at_wait_site[sample.event.index()]);
-            *self.weights.entry((owner, spot)).or_default() += Amount { weight: sample.period, samples: 1 };
+            let cell = self.cell(tables, owner, if self.by_code { sample.stack } else { StackId::EMPTY });
+            self.cells[cell].amount += Amount { weight: sample.period, samples: 1 };
         }
     }
 
@@ -146,21 +118,40 @@ impl Profile {
         group
     }
 
+    /// Most stacks have one owner, whose cell is found without hashing.
     #[inline]
+    fn cell(&mut self, tables: &Tables, owner: Owner, stack: StackId) -> usize {
+        let at_wait_site = self.at_wait_site[owner.event.index()];
+        let first = *self.first_cell[usize::from(at_wait_site)].slot(tables, stack);
+        let spot = match first.map(|cell| cell as usize) {
+            Some(cell) if self.cells[cell].owner == owner => return cell,
+            Some(cell) => self.cells[cell].spot,
+            None => self.spot(tables, stack, at_wait_site),
+        };
+        let mut push = || {
+            self.cells.push(Cell { owner, spot, amount: Amount::default() });
+            self.cells.len() as u32 - 1
+        };
+        // A kept tree meets the same spots again in each epoch.
+        let may_exist = first.is_some() || self.keeps_tree;
+        let cell =
+            if may_exist { *self.other_cells.entry((owner, spot)).or_insert_with(push) } else { push() };
+        self.first_cell[usize::from(at_wait_site)].slot(tables, stack).get_or_insert(cell);
+        cell as usize
+    }
+
     fn spot(&mut self, tables: &Tables, stack: StackId, at_wait_site: bool) -> Spot {
         if !self.by_code {
             return Spot { call: ROOT, detail: None };
         }
-        *self.spot_of[usize::from(at_wait_site)].get_or_insert_with(tables, stack, || {
-            let (stack, detail) = if at_wait_site {
-                let site = wait::site(tables, stack);
-                (site.stack, site.callee.map(|callee| tables.label(callee)))
-            } else {
-                let line = tables.walk(stack).next().and_then(|leaf| tables[leaf].line.as_ref());
-                (stack, line.map(|place| format!("{}:{}", place.file.lossy(), place.line).into()))
-            };
-            Spot { call: self.tree.call(tables, stack), detail: detail.map(|text| self.details.id(&*text)) }
-        })
+        let (stack, detail) = if at_wait_site {
+            let site = wait::site(tables, stack);
+            (site.stack, site.callee.map(|callee| tables.label(callee)))
+        } else {
+            let line = tables.walk(stack).next().and_then(|leaf| tables[leaf].line.as_ref());
+            (stack, line.map(|place| format!("{}:{}", place.file.lossy(), place.line).into()))
+        };
+        Spot { call: self.tree.call(tables, stack), detail: detail.map(|text| self.details.id(&*text)) }
     }
 
     /// Moves the weights of calls into sums by function.
@@ -168,20 +159,19 @@ impl Profile {
         if self.keeps_tree {
             return;
         }
-        let mut weights: Vec<_> = self.weights.drain().collect();
-        weights.sort_unstable_by_key(|&((owner, spot), _)| (owner, spot.call));
+        self.cells.sort_unstable_by_key(|cell| (cell.owner, cell.spot.call));
         // For each function: the last stack that counted it, and its total for the present owner.
         let mut totals = vec![(usize::MAX, Amount::default()); self.tree.functions.len()];
         let mut touched = Vec::new();
         let mut serial = 0;
-        for run in weights.chunk_by(|a, b| a.0.0 == b.0.0) {
-            for &((owner, spot), amount) in run {
-                let key = (owner, self.by_code.then(|| self.tree.calls[spot.call].function));
+        for run in self.cells.chunk_by(|a, b| a.owner == b.owner) {
+            for &Cell { owner, spot, amount } in run {
+                let key = (owner, self.by_code.then(|| self.tree[spot.call].function));
                 self.sums.entry(key).or_default().0 += amount;
                 if let Some(detail) = spot.detail {
                     *self.detail_weights.entry((key, detail)).or_default() += amount;
                 }
-                for function in self.tree.chain(spot.call).map(|call| self.tree.calls[call].function) {
+                for function in self.tree.chain(spot.call).map(|call| self.tree[call].function) {
                     let (counted_in, total) = &mut totals[function as usize];
                     if std::mem::replace(counted_in, serial) != serial {
                         touched.extend((total.samples == 0).then_some(function));
@@ -192,11 +182,13 @@ impl Profile {
             }
             for function in touched.drain(..) {
                 let total = std::mem::take(&mut totals[function as usize].1);
-                self.sums.entry((run[0].0.0, Some(function))).or_default().1 += total;
+                self.sums.entry((run[0].owner, Some(function))).or_default().1 += total;
             }
         }
         self.tree.forget_calls();
-        self.spot_of = Default::default();
+        self.cells.clear();
+        self.other_cells.clear();
+        self.first_cell = Default::default();
     }
 
     pub fn group(&self, owner: Owner) -> Group {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use super::profile::{Amount, Row};
+use super::row::{Amount, Row};
 use super::threads::wait_event;
 use super::{Report, tree};
 use crate::model::{Event, EventId, EventKind, printable};

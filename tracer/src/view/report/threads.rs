@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::profile::Amount;
+use super::row::Amount;
 use crate::model::{
     Batch, Description, Event, EventId, EventKind, Field, HostId, Memo, Name, Pid, ThreadId, Tid, unsigned,
 };

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::Listing;
-use super::profile::{Amount, Group, Owner, Profile, Row};
+use super::profile::{Owner, Profile};
+use super::row::{Amount, Group, Row};
 use crate::model::EventId;
 use crate::view::calls::ROOT;
 
@@ -20,15 +21,15 @@ struct Node {
 /// Every call of `event`, with a [`ROOT`] for each group.
 fn nodes(profile: &Profile, event: EventId) -> Vec<Node> {
     let mut pending = BTreeMap::<_, (Amount, Amount)>::new();
-    for (&(owner, spot), &amount) in profile.weights.iter().filter(|((owner, _), _)| owner.event == event) {
-        pending.entry((owner, spot.call)).or_default().0 += amount;
+    for cell in profile.cells.iter().filter(|cell| cell.owner.event == event) {
+        pending.entry((cell.owner, cell.spot.call)).or_default().0 += cell.amount;
     }
     // Callees have higher numbers than their callers, so a call's total is whole when its turn comes.
     let mut nodes = Vec::new();
     while let Some(((owner, call), (own, mut total))) = pending.pop_last() {
         total += own;
         if call != ROOT {
-            pending.entry((owner, profile.tree.calls[call].caller)).or_default().1 += total;
+            pending.entry((owner, profile.tree[call].caller)).or_default().1 += total;
         }
         nodes.push(Node { owner, call, own, total });
     }
@@ -51,7 +52,7 @@ pub fn listing(profile: &Profile, event: EventId, limit: Option<usize>) -> Listi
     let mut shown = FxHashMap::<_, Vec<&Node>>::from_iter([(None, Vec::new())]);
     let mut paths = 1;
     for node in &nodes {
-        let caller = (node.call != ROOT).then(|| (node.owner, profile.tree.calls[node.call].caller));
+        let caller = (node.call != ROOT).then(|| (node.owner, profile.tree[node.call].caller));
         let Some(siblings) = shown.get_mut(&caller) else { continue };
         if siblings.is_empty() || limit.is_none_or(|limit| paths < limit) {
             paths += usize::from(!siblings.is_empty());
@@ -63,7 +64,7 @@ pub fn listing(profile: &Profile, event: EventId, limit: Option<usize>) -> Listi
     let mut rows = Vec::new();
     let mut to_visit: Vec<_> = shown[&None].iter().rev().map(|&node| (node, 0)).collect();
     while let Some((node, depth)) = to_visit.pop() {
-        let function = profile.tree.calls[node.call].function;
+        let function = profile.tree[node.call].function;
         rows.extend(has_row(node).then(|| Row {
             group: profile.group(node.owner),
             function: (node.call != ROOT).then(|| profile.tree.functions[function].clone()),

@@ -138,7 +138,8 @@ class Page {
       thread === null ? "" : `of ${threadName(data.threads[thread])}`,
       cpu === null ? "" : `on ${cpuName(data.cpus[cpu])}`,
     ].filter(Boolean);
-    const size = `${amount(sum, unit)} in ${counted(samples, role === "off-cpu" ? "wait" : "sample")}`;
+    const number = counted(samples, role === "off-cpu" ? "wait" : "sample");
+    const size = unit === "events" && sum <= samples ? number : `${amount(sum, unit)} in ${number}`;
     byId("selected").textContent = [size, ...narrowings].join(" ");
     control("magnify", HTMLButtonElement).disabled = range === null || range === view;
     control("clear", HTMLButtonElement).disabled = narrowings.length === 0 && view === whole;
