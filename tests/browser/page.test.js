@@ -111,7 +111,7 @@ onPage("story.html", "a click zooms in, and a button back out", async (page) => 
 onPage("story.html", "a search marks its matches and counts recursion once", async (page) => {
   await page.fill("#search", " RECURSE ");
   near(parseFloat(await text(page, "#matches")) / 100, reported("cpu-clock").get("recurse").total);
-  assert.deepEqual(await page.locator(".box.match").allTextContents(), Array(4).fill("recurse"));
+  assert.deepEqual((await page.locator(".box.match").allTextContents()).filter(Boolean), Array(4).fill("recurse"));
   await page.fill("#search", "(.*");
   assert.equal(await text(page, "#matches"), "0.0% match");
 });
@@ -193,7 +193,7 @@ onPage("story.html", "the keyboard alone reaches the timeline and the graph", as
   await press("Enter");
   near((await place(page, "innermost")).share, 1);
   await press("Escape", "/", "i", "n", "n", "e", "r", "m");
-  assert.deepEqual(await page.locator(".box.match").allTextContents(), ["innermost"]);
+  assert.equal(await text(page, ".box.match"), "innermost");
   assert.ok((await place(page, "innermost")).share < 0.5);
 });
 

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::human::{count, counted, duration, instant, size};
-use super::missing::{self, events};
+use super::missing::events;
 use super::summary::{SAMPLE_COUNTERS, call_graph_name, merged_host};
 use super::table::{Table, write_list};
 use super::{Summary, Tally};
@@ -22,9 +22,7 @@ pub fn write(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     write_tallies(summary, out)?;
     write_gaps(summary, out)?;
     write_marks(summary, out)?;
-    let mut sentences = missing::of_samples(&summary.ledger.total());
-    sentences.extend(summary.missing());
-    write_list(out, "Notes", &sentences)
+    write_list(out, "Notes", &summary.missing_with(&summary.ledger.total()))
 }
 
 /// What was recorded, as labels with values that are not yet safe for a terminal.

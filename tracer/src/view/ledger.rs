@@ -144,6 +144,11 @@ impl Ledger {
         self.sum(|cell| cell.event == Some(event))
     }
 
+    /// What was counted for no event in particular.
+    pub fn of_no_event(&self) -> Tally {
+        self.sum(|cell| cell.event.is_none())
+    }
+
     fn sum(&self, wanted: impl Fn(&Cell) -> bool) -> Tally {
         let mut sum = Tally::default();
         self.cells.iter().filter(|(cell, _)| wanted(cell)).for_each(|(_, tally)| sum.absorb(tally));

@@ -41,7 +41,8 @@ pub fn of_samples(tally: &Tally) -> Vec<String> {
     let mut sentences = Vec::new();
     if lost > 0 {
         let part = percent(share(lost, lost.saturating_add(tally.written)));
-        sentences.push(format!("{} lost ({part}): the rings were full", counted(lost, "sample")));
+        let part = if tally.written > 0 { format!(" ({part})") } else { String::new() };
+        sentences.push(format!("{} lost{part}: the rings were full", counted(lost, "sample")));
     }
     if filtered > 0 {
         sentences.push(format!("{} filtered out", counted(filtered, "sample")));

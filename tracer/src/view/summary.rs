@@ -45,9 +45,15 @@ impl Summary {
         self.status.bytes_total.unwrap_or(self.status.bytes_read)
     }
 
-    /// Sentences on what the recording as a whole lacks, damage first.
+    /// Sentences on what is missing, apart from what belongs to one event.
     pub fn missing(&self) -> Vec<String> {
+        self.missing_with(&self.ledger.of_no_event())
+    }
+
+    /// Sentences on what `samples` and the recording as a whole lack, damage first.
+    pub fn missing_with(&self, samples: &Tally) -> Vec<String> {
         let mut sentences = missing::damage(&self.status, Some(self.origin));
+        sentences.extend(missing::of_samples(samples));
         sentences.extend(missing::of_recording(&self.description, &self.ledger, self.status.end));
         sentences
     }

@@ -34,10 +34,6 @@ impl TopFunctions {
         }
     }
 
-    pub fn event(&self) -> EventId {
-        self.event
-    }
-
     pub fn add(&mut self, batch: &Batch) {
         let tables = &batch.tables;
         for sample in batch.samples().filter(|sample| sample.event == self.event) {

@@ -1,6 +1,6 @@
-//! Where in its stack a wait belongs. Its leaf is always the scheduler, which tells nobody anything.
+//! What a wait was, and where in its stack it belongs: its leaf is always the scheduler, which tells nothing.
 
-use crate::model::{FrameId, ModuleKind, StackId, Tables};
+use crate::model::{Event, Field, FrameId, ModuleKind, StackId, Tables, unsigned};
 
 /// Libraries through which programs wait, by the start of their names.
 const RUNTIME_LIBRARIES: [&str; 10] = [
@@ -62,6 +62,32 @@ pub fn site(tables: &Tables, stack: StackId) -> WaitSite {
         .or_else(|| sites().find(in_user_space))
         .or_else(|| sites().find(|site| !SCHEDULER.iter().any(|part| name(site).contains(part))))
         .unwrap_or(whole)
+}
+
+/// Reads the payloads of one event of waits. A field that it lacks reads as 0.
+pub struct WaitFields {
+    preempted: Option<Field>,
+    runqueue_ns: Option<Field>,
+}
+
+impl WaitFields {
+    pub fn of(event: &Event) -> Self {
+        let field = |name| event.fields.iter().find(|field| field.name == name).cloned();
+        Self { preempted: field("preempted"), runqueue_ns: field("runqueue_ns") }
+    }
+
+    pub fn preempted(&self, payload: &[u8]) -> bool {
+        read(self.preempted.as_ref(), payload) != 0
+    }
+
+    /// The part of a wait of `length` nanoseconds in which the thread could have run.
+    pub fn runnable_ns(&self, payload: &[u8], length: u64) -> u64 {
+        if self.preempted(payload) { length } else { read(self.runqueue_ns.as_ref(), payload).min(length) }
+    }
+}
+
+fn read(field: Option<&Field>, payload: &[u8]) -> u64 {
+    field.and_then(|field| field.bytes(payload)).map_or(0, unsigned)
 }
 
 #[cfg(test)]

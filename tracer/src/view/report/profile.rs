@@ -8,7 +8,7 @@ use crate::model::{
     Batch, Cpu, Description, EventId, EventKind, Memo, Name, StackId, Tables, Thread, ThreadId,
 };
 use crate::view::calls::{CallTree, Catalog, Grain, ROOT};
-use crate::view::wait;
+use crate::view::wait::{self, WaitFields};
 
 /// An event and a [`Group`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -16,6 +16,15 @@ pub struct Owner {
     pub event: EventId,
     threads: u32,
     cpu: Option<Cpu>,
+}
+
+/// How a sample's [`Spot`] is found.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Charge {
+    Leaf,
+    Slept,
+    /// What the function was calling is by chance, or an interrupt.
+    Preempted,
 }
 
 /// Where a stack is charged.
@@ -40,16 +49,16 @@ pub struct Profile {
     /// The tree is wanted whole. Otherwise it is folded into `sums` with each epoch, which bounds its size.
     keeps_tree: bool,
     by_code: bool,
-    /// For each event, whether it is charged to its [`wait::site`].
-    at_wait_site: Vec<bool>,
+    /// For each event that is charged to its [`wait::site`].
+    waits: Vec<Option<WaitFields>>,
     epoch: u64,
     pub tree: CallTree,
     pub cells: Vec<Cell>,
     groups: Catalog<Group>,
     group_names: FxHashMap<u32, Name>,
     group_of: Memo<ThreadId, u32>,
-    /// Of other events' stacks, and of waits' stacks.
-    first_cell: [Memo<StackId, u32>; 2],
+    /// For each [`Charge`].
+    first_cell: [Memo<StackId, u32>; 3],
     other_cells: FxHashMap<(Owner, Spot), u32>,
     details: Catalog<String>,
     /// Own and total.
@@ -61,12 +70,15 @@ impl Profile {
     pub fn new(description: &Description, keys: &[Key], keeps_tree: bool) -> Self {
         let by_module = keys.contains(&Key::Dso) && !keys.contains(&Key::Symbol);
         let grain = if by_module { Grain::Module } else { Grain::Function };
-        let is_wait = description.events.iter().map(|event| event.kind == EventKind::Wait);
+        let waits = description
+            .events
+            .iter()
+            .map(|event| (event.kind == EventKind::Wait && !keeps_tree).then(|| WaitFields::of(event)));
         Self {
             keys: keys.into(),
             keeps_tree,
             by_code: keeps_tree || by_module || keys.contains(&Key::Symbol),
-            at_wait_site: is_wait.map(|is_wait| is_wait && !keeps_tree).collect(),
+            waits: waits.collect(),
             epoch: 0,
             tree: if keeps_tree { CallTree::merging(grain) } else { CallTree::new(grain) },
             cells: Vec::new(),
@@ -96,7 +108,13 @@ impl Profile {
                 }
             };
             let owner = Owner { event: sample.event, threads, cpu: by_cpu.then_some(sample.cpu) };
-            let cell = self.cell(tables, owner, if self.by_code { sample.stack } else { StackId::EMPTY });
+            let charge = match &self.waits[sample.event.index()] {
+                None => Charge::Leaf,
+                Some(fields) if fields.preempted(batch.payload(sample)) => Charge::Preempted,
+                Some(_) => Charge::Slept,
+            };
+            let cell =
+                self.cell(tables, owner, charge, if self.by_code { sample.stack } else { StackId::EMPTY });
             self.cells[cell].amount += Amount { weight: sample.period, samples: 1 };
         }
     }
@@ -120,13 +138,12 @@ impl Profile {
 
     /// Most stacks have one owner, whose cell is found without hashing.
     #[inline]
-    fn cell(&mut self, tables: &Tables, owner: Owner, stack: StackId) -> usize {
-        let at_wait_site = self.at_wait_site[owner.event.index()];
-        let first = *self.first_cell[usize::from(at_wait_site)].slot(tables, stack);
+    fn cell(&mut self, tables: &Tables, owner: Owner, charge: Charge, stack: StackId) -> usize {
+        let first = *self.first_cell[charge as usize].slot(tables, stack);
         let spot = match first.map(|cell| cell as usize) {
             Some(cell) if self.cells[cell].owner == owner => return cell,
             Some(cell) => self.cells[cell].spot,
-            None => self.spot(tables, stack, at_wait_site),
+            None => self.spot(tables, stack, charge),
         };
         let mut push = || {
             self.cells.push(Cell { owner, spot, amount: Amount::default() });
@@ -136,17 +153,18 @@ impl Profile {
         let may_exist = first.is_some() || self.keeps_tree;
         let cell =
             if may_exist { *self.other_cells.entry((owner, spot)).or_insert_with(push) } else { push() };
-        self.first_cell[usize::from(at_wait_site)].slot(tables, stack).get_or_insert(cell);
+        self.first_cell[charge as usize].slot(tables, stack).get_or_insert(cell);
         cell as usize
     }
 
-    fn spot(&mut self, tables: &Tables, stack: StackId, at_wait_site: bool) -> Spot {
+    fn spot(&mut self, tables: &Tables, stack: StackId, charge: Charge) -> Spot {
         if !self.by_code {
             return Spot { call: ROOT, detail: None };
         }
-        let (stack, detail) = if at_wait_site {
+        let (stack, detail) = if charge != Charge::Leaf {
             let site = wait::site(tables, stack);
-            (site.stack, site.callee.map(|callee| tables.label(callee)))
+            let callee = site.callee.map(|callee| tables.label(callee));
+            (site.stack, if charge == Charge::Preempted { Some("[preempted]".into()) } else { callee })
         } else {
             let line = tables.walk(stack).next().and_then(|leaf| tables[leaf].line.as_ref());
             (stack, line.map(|place| format!("{}:{}", place.file.lossy(), place.line).into()))
@@ -206,7 +224,7 @@ impl Profile {
             let best = details.entry(key).or_insert(candidate);
             *best = candidate.max(*best);
         }
-        let mut rows = vec![Vec::new(); self.at_wait_site.len()];
+        let mut rows = vec![Vec::new(); self.waits.len()];
         for (&(owner, function), &(own, total)) in &self.sums {
             rows[owner.event.index()].push(Row {
                 group: self.group(owner),

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::*;
-use crate::model::{Counter, Cut, EventKind, Rate};
+use crate::model::{Counter, Cut, EventKind, Field, FieldKind, Placement, Rate};
 use crate::view::fixture::{CLOCK, Fixture, WAIT, at};
 
 fn recording() -> Fixture {
@@ -84,6 +84,19 @@ fn a_wait_is_charged_to_its_call_site_beside_the_time_on_the_cpu() {
 }
 
 #[test]
+fn preemption_is_told_from_sleep() {
+    let mut fixture = recording();
+    let (placement, kind) = (Placement::Fixed, FieldKind::Integer { signed: false });
+    fixture.description.events[1].fields =
+        vec![Field { name: "preempted".into(), offset: 0, size: 1, placement, kind }];
+    let payload = fixture.batch.push_payload(&[1]);
+    fixture.sample(WAIT, 600, 30, "main;cold;kernel:timer_interrupt;kernel:schedule").payload = payload;
+    let report = report(fixture, &[Key::Symbol], false, None);
+    assert_eq!(rows(&report, 1, "detail"), ["nanosleep 400 400", "[preempted] 30 30", "- 0 430"]);
+    assert_eq!(report.json()["threads"][1]["runnable_ns"], 30_000_000);
+}
+
+#[test]
 fn cycles_stand_for_time_by_their_frequency() {
     let mut fixture = recording();
     (fixture.description.events[0].kind, fixture.description.events[0].rate) =
@@ -116,10 +129,12 @@ fn a_tree_indents_at_forks_and_keeps_the_heaviest_paths() {
 fn the_text_says_what_is_missing_and_holds_no_control_character() {
     let mut fixture = recording();
     fixture.count(Counter::Lost, 5, 6, 1).event = Some(CLOCK);
+    fixture.count(Counter::Lost, 7, 8, 40);
     fixture.count(Counter::TargetCpuNs, 0, 900, 200_000_000);
     let text = text(&report(fixture, &[Key::Comm, Key::Symbol], false, Some(3)));
     for part in [
         "1 sample lost (25.00%)",
+        "40 samples lost: ",
         "1 stack cut short (33.33%): 1 bad-frame",
         "100 ms of the target's 200 ms of CPU time (50.00%)",
         "and 4 lighter rows",

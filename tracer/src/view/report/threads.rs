@@ -3,11 +3,10 @@
 use std::cmp::Reverse;
 
 use super::row::Amount;
-use crate::model::{
-    Batch, Description, Event, EventId, EventKind, Field, HostId, Memo, Name, Pid, ThreadId, Tid, unsigned,
-};
+use crate::model::{Batch, Description, Event, EventId, EventKind, HostId, Memo, Name, Pid, ThreadId, Tid};
 use crate::view::calls::Catalog;
 use crate::view::missing::{cpu_time_event, events, nanoseconds};
+use crate::view::wait::WaitFields;
 
 #[derive(Clone, Debug, Default)]
 pub struct ThreadTime {
@@ -33,8 +32,7 @@ impl ThreadTime {
 pub struct Threads {
     on_cpu: Option<(EventId, Event)>,
     off_cpu: EventId,
-    preempted: Option<Field>,
-    runqueue_ns: Option<Field>,
+    fields: WaitFields,
     ids: Catalog<(HostId, Pid, Tid)>,
     /// Indexed like `ids`.
     times: Vec<ThreadTime>,
@@ -45,12 +43,10 @@ impl Threads {
     /// `None` for a recording without waits.
     pub fn new(description: &Description) -> Option<Self> {
         let (off_cpu, event) = wait_event(description)?;
-        let field = |name| event.fields.iter().find(|field| field.name == name).cloned();
         Some(Self {
             on_cpu: cpu_time_event(description).map(|(id, event)| (id, event.clone())),
             off_cpu,
-            preempted: field("preempted"),
-            runqueue_ns: field("runqueue_ns"),
+            fields: WaitFields::of(event),
             ids: Catalog::default(),
             times: Vec::new(),
             slots: Memo::default(),
@@ -69,13 +65,9 @@ impl Threads {
             });
             let (time, amount) = (&mut self.times[slot], Amount { weight: sample.period, samples: 1 });
             if sample.event == self.off_cpu {
-                let read = |field: &Option<Field>| {
-                    field.as_ref().and_then(|field| field.bytes(batch.payload(sample))).map_or(0, unsigned)
-                };
-                let runnable =
-                    if read(&self.preempted) == 0 { read(&self.runqueue_ns) } else { sample.period };
+                let runnable = self.fields.runnable_ns(batch.payload(sample), sample.period);
                 time.off_cpu += amount;
-                time.runnable_ns = time.runnable_ns.saturating_add(runnable.min(sample.period));
+                time.runnable_ns = time.runnable_ns.saturating_add(runnable);
             } else {
                 time.on_cpu += amount;
             }

@@ -13,7 +13,7 @@ const NARROWEST_LABEL_PIXELS = 26;
 /** Beyond this many boxes the narrowest are left for zooming, so that dragging a range stays smooth. */
 const MOST_BOXES = 4000;
 
-/** The hue of the kernel, then those that objects take in turn. */
+/** The hue of the kernel, then those that objects take in turn, the widest first. */
 const HUES = {
   "on-cpu": [235, 55, 88, 25, 125, 70, 5, 105],
   "off-cpu": [290, 240, 205, 262, 180, 222],
@@ -119,6 +119,10 @@ export class Flame {
     for (let pixels = 2 * NARROWEST_PIXELS; starts.size > MOST_BOXES && pixels < 100; pixels *= 1.5) {
       starts = layOut(top, pixels * pixel);
     }
+    for (const branch of [...starts.keys()].sort((a, b) => b.weight - a.weight)) {
+      const [, object, kernel] = this.#functionOf(branch);
+      if (object && !kernel && !this.#objects.has(object)) this.#objects.set(object, this.#objects.size);
+    }
     this.#boxes.clear();
     const boxes = document.createDocumentFragment();
     let rows = 0;
@@ -144,7 +148,6 @@ export class Flame {
    */
   #box(branch, left, width, labelled, className) {
     const [name, object, kernel] = this.#functionOf(branch);
-    if (!kernel && branch.parent && !this.#objects.has(object)) this.#objects.set(object, this.#objects.size);
     const hue = this.#hues[kernel ? 0 : 1 + ((this.#objects.get(object) ?? 0) % (this.#hues.length - 1))];
     const box = make("div", `box ${branch.parent ? className : "root"}`, labelled ? name : "");
     const place = `left:${100 * left}%;width:${100 * width}%;--depth:${branch.depth}`;

@@ -10,7 +10,8 @@ const TALLY_KEYS = /** @type {const} */ (["written", "filtered", "lost", "thrott
 
 /** @param {Data} data */
 export function showHeading({ info, facts, coarsened, tick }) {
-  const title = new Map(facts).get(info.mode === "imported" ? "Command" : "Target") ?? "A recording";
+  const command = new Map(facts).get("Command")?.replace(/^[^\s'"]*\//, "");
+  const title = command ?? (info.target || "A recording");
   byId("title").textContent = byId("title").title = title;
   document.title = `${title} · tracer`;
   const troubles = [
