@@ -89,7 +89,7 @@ impl Dictionary {
     }
 
     pub fn into_profile(self) -> Profile {
-        Profile {
+        let mut profile = Profile {
             mapping: (1..)
                 .zip(self.mappings.values().iter().cloned())
                 .map(|(id, entry)| Mapping { id, ..entry })
@@ -104,7 +104,13 @@ impl Dictionary {
                 .collect(),
             string_table: self.strings.values().to_vec(),
             ..Profile::default()
-        }
+        };
+        // pprof names the profile after its first mapping, so programs go before libraries and the kernel.
+        profile.mapping.sort_by_key(|mapping| {
+            let path = &profile.string_table[mapping.filename as usize];
+            path.starts_with('[') || path.ends_with(".so") || path.contains(".so.")
+        });
+        profile
     }
 }
 
