@@ -57,7 +57,7 @@ fn track<'a>(tracks: &'a [Value], name: &str) -> &'a Value {
 
 pub fn firefox_reads_back_as_the_same_samples(mode: Mode) {
     let dir = Scratch::new();
-    let mut samples = record_awkward(&dir, mode, &["-e", "page-faults", "-g"]);
+    let mut samples = record_awkward(&dir, mode, &["-e", "page-faults/period=1/", "-g"]);
     samples.sort_by_key(|sample| sample.time);
     export(&dir, "-o out.json").ok();
     let tracks = tracks(&dir, "out.json");

@@ -28,7 +28,7 @@ fn traces(dir: &Scratch, args: &str) -> BTreeMap<Vec<String>, u64> {
 
 pub fn pprof_has_each_stack_of_each_event(mode: Mode) {
     let dir = Scratch::new();
-    let samples = record_awkward(&dir, mode, &["-e", "page-faults", "-g"]);
+    let samples = record_awkward(&dir, mode, &["-e", "page-faults/period=1/", "-g"]);
     export(&dir, "-o out.pb.gz").ok();
     let expected = |event, weight: fn(&Sample) -> u64| {
         sums(of_event(&samples, event).map(|sample| (marked_names(sample), weight(sample))))
