@@ -22,9 +22,11 @@ pub struct Settings {
     pub text_steps: u32,
     /// The event that waits are samples of, or [`NO_EVENT`].
     pub wait_event: u32,
-    pub is_aarch64: u32,
+    /// For [`target::COMMAND`]: the event that is `task:task_rename`, or [`NO_EVENT`].
+    pub rename_event: u32,
+    pub is_aarch64: u16,
     /// Whether the kernel has the type information that `bpf_task_pt_regs` needs.
-    pub can_measure_stacks: u32,
+    pub can_measure_stacks: u16,
 }
 
 pub const NO_EVENT: u32 = u32::MAX;
@@ -134,6 +136,9 @@ pub struct Tag {
 pub struct Weighted {
     pub tag: Tag,
     pub period: u64,
+    /// For the last moments of a thread, when the kernel no longer gives a sample its ids; 0 when unknown.
+    pub pid: u32,
+    pub tid: u32,
 }
 
 /// The payload of an `off-cpu` sample, in both modes.

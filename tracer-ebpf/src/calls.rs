@@ -1,11 +1,11 @@
 //! Timing calls with plain probes on a function's entry and exits. A call within the limit sends nothing.
 
 use tracer_common::filter::context::USER;
-use tracer_common::maps::{CallKey, Weighted};
+use tracer_common::maps::CallKey;
 
 use crate::kernel::{self, Context};
 use crate::maps::CALLS;
-use crate::output::{Hit, count};
+use crate::output::{Hit, count, weighted};
 
 #[inline(always)]
 fn admit(context: Context) -> Option<(Hit, CallKey)> {
@@ -56,6 +56,6 @@ fn exit(context: Context) -> Option<()> {
         return None;
     }
     let tag = hit.filter(USER, period, 0)?;
-    hit.send(&Weighted { tag, period });
+    hit.send(&weighted(tag, period));
     Some(())
 }

@@ -21,6 +21,7 @@ pub static SETTINGS: Settings = Settings {
     filter_steps: 0,
     text_steps: 0,
     wait_event: 0,
+    rename_event: 0,
     is_aarch64: 0,
     can_measure_stacks: 0,
 };

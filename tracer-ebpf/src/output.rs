@@ -5,7 +5,7 @@ use core::intrinsics::{AtomicOrdering, atomic_xadd};
 use aya_ebpf::helpers::generated as helpers;
 use aya_log_ebpf::{debug, warn};
 use tracer_common::filter::Verdict;
-use tracer_common::maps::{CpuState, EventConfig, Tag, Tally, output};
+use tracer_common::maps::{CpuState, EventConfig, Tag, Tally, Weighted, output};
 
 use crate::facts::KernelFacts;
 use crate::kernel::{self, Context};
@@ -33,6 +33,12 @@ pub fn recording(cpu: u32) -> Option<&'static mut CpuState> {
     // SAFETY: as for `tally`; userspace only stores whole words to other fields than the programs do.
     let state = unsafe { &mut *CPUS.get_ptr_mut(cpu)? };
     (state.recording_since != 0).then_some(state)
+}
+
+#[inline(always)]
+pub fn weighted(tag: Tag, period: u64) -> Weighted {
+    let (pid, tid) = kernel::ids().unwrap_or_default();
+    Weighted { tag, period, pid, tid }
 }
 
 /// An occurrence of an event in the target, while recording.

@@ -1,11 +1,13 @@
 //! The programs on counters, tracepoints and probes.
 
 use tracer_common::filter::context::{IDLE, KERNEL, USER};
-use tracer_common::maps::{Tag, Weighted};
+use tracer_common::maps::{NO_EVENT, Tag};
 
 use crate::kernel::{self, Context};
-use crate::output::{Hit, count};
+use crate::maps::setting;
+use crate::output::{Hit, count, weighted};
 use crate::payload::{self, Claim};
+use crate::target;
 
 /// The kernel writes no sample of its own to the source event's ring.
 const HANDLED: i32 = 0;
@@ -57,7 +59,7 @@ fn counter(context: Context) -> Option<()> {
     }
     let tag = hit.filter(running, 0, 0)?;
     let period = if hit.config.period == 0 { context.sample_period() } else { hit.config.period };
-    hit.send(&Weighted { tag, period });
+    hit.send(&weighted(tag, period));
     Some(())
 }
 
@@ -81,6 +83,10 @@ fn probe(context: Context) -> Option<()> {
 
 #[inline(always)]
 fn tracepoint(context: Context) -> Option<()> {
+    // The kernel may run this program before `on_rename`.
+    if setting!(rename_event) != NO_EVENT && context.event() == setting!(rename_event) {
+        target::note_rename(context);
+    }
     let (mut hit, tag) = kept_hit(context)?;
     let Some(mut scratch) = Claim::new() else {
         count(&mut hit.tally.lost, 1);

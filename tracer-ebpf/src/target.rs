@@ -74,18 +74,24 @@ fn on_fork(context: Context) -> i32 {
     0
 }
 
-/// `sched_process_exec`, in the new program.
+/// `task_rename`. The held command is first renamed by its exec, at the moment when raw mode's events start.
 #[unsafe(no_mangle)]
-#[unsafe(link_section = "raw_tp/on_exec")]
-fn on_exec(context: Context) -> i32 {
+#[unsafe(link_section = "raw_tp/on_rename")]
+fn on_rename(context: Context) -> i32 {
+    note_rename(context);
+    0
+}
+
+#[inline(always)]
+pub fn note_rename(context: Context) {
     if let Some((pid, _)) = kernel::ids()
         && pid == setting!(command_pid)
+        && !is_member()
     {
         debug!(&context, "following process {} from its exec", pid);
         join(context, kernel::task());
         waits::note_running(context);
     }
-    0
 }
 
 /// `sched_process_free(task)`. It comes after the task's last instruction, so its exit is sampled too.

@@ -2,7 +2,7 @@
 //! as it was when it blocked, so the sample is taken there and short waits cost no copy.
 
 use tracer_common::filter::context::KERNEL;
-use tracer_common::maps::{NO_EVENT, WaitFields, WaitState, Weighted};
+use tracer_common::maps::{NO_EVENT, Tag, WaitFields, WaitState, Weighted};
 
 use crate::kernel::{self, Context};
 use crate::maps::{WAITS, setting};
@@ -127,7 +127,7 @@ fn resume(context: Context) -> Option<()> {
         count(&mut hit.tally.short_wait_ns, period);
         return None;
     }
-    let mut record = WaitRecord { header: Weighted { period, ..Weighted::default() }, fields };
+    let mut record = WaitRecord { header: output::weighted(Tag::default(), period), fields };
     record.header.tag = hit.filter(KERNEL, period, (&raw const record.fields).expose_provenance() as u64)?;
     hit.send(&record);
     Some(())

@@ -58,6 +58,7 @@ pub struct Capture {
     anchors: Vec<(OwnedFd, PerfEvent)>,
     programs: Option<Programs>,
     roots: Vec<Root>,
+    skipped: u64,
     recording_since: Option<Timestamp>,
     /// It is last, since a probe can be removed only after its events are closed.
     _uprobes: Option<Janitor>,
@@ -137,6 +138,7 @@ impl Capture {
             anchors: Vec::new(),
             recording_since: None,
             unsettled_threads: 0,
+            skipped: 0,
             _uprobes: uprobes,
             plan,
             target,
@@ -188,6 +190,12 @@ impl Capture {
     pub fn stop(&mut self) -> io::Result<()> {
         self.recording_since = None;
         self.switch(|_| true)
+    }
+
+    /// Hits that the kernel has kept from the BPF programs since the last call. Some may be outsiders'.
+    pub fn take_skipped(&mut self) -> u64 {
+        let total = self.programs.as_ref().map_or(0, Programs::skipped);
+        total.saturating_sub(std::mem::replace(&mut self.skipped, total))
     }
 
     pub fn unfinished(&self) -> Unfinished {

@@ -56,11 +56,13 @@ pub enum Counter {
     CoalescedTriggers = 13,
     /// Calls of a timed function that did not leave by one of its exit instructions.
     AbandonedCalls = 14,
+    /// Hits, of the target or not, on which the kernel did not run our BPF program, since it was running another.
+    Skipped = 15,
 }
 
 impl Counter {
     /// Every counter, in the order of their numbers.
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::Filtered,
         Self::Lost,
         Self::Idle,
@@ -76,6 +78,7 @@ impl Counter {
         Self::Triggers,
         Self::CoalescedTriggers,
         Self::AbandonedCalls,
+        Self::Skipped,
     ];
 
     /// The counter's key in JSON.
@@ -96,6 +99,7 @@ impl Counter {
             Self::Triggers => "triggers",
             Self::CoalescedTriggers => "coalesced_triggers",
             Self::AbandonedCalls => "abandoned_calls",
+            Self::Skipped => "skipped",
         }
     }
 }

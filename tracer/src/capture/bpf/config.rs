@@ -20,6 +20,7 @@ pub fn settings(plan: &Plan, target: &Target) -> anyhow::Result<Settings> {
         pid_namespace_inode: namespace.map_or(0, |namespace| namespace.inode),
         event_count: plan.events.len() as u32,
         wait_event: plan.wait_event.map_or(NO_EVENT, |event| event.0.into()),
+        rename_event: NO_EVENT,
         is_aarch64: cfg!(target_arch = "aarch64").into(),
         can_measure_stacks: Path::new("/sys/kernel/btf/vmlinux").exists().into(),
         ..Settings::default()
@@ -34,6 +35,8 @@ pub fn settings(plan: &Plan, target: &Target) -> anyhow::Result<Settings> {
         Target::Threads(_) => target::THREADS,
         Target::Command(pid) => {
             settings.command_pid = pid.0;
+            let rename = plan.events.iter().position(|event| event.format.starts_with("name: task_rename\n"));
+            settings.rename_event = rename.map_or(NO_EVENT, |index| index as u32);
             target::COMMAND
         }
         Target::Cgroup(cgroup) => {

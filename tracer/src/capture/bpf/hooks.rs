@@ -2,9 +2,9 @@
 //! nothing outlives the recorder, however it ends.
 
 use std::ffi::CString;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use anyhow::{Context, anyhow, bail};
 use aya::programs::{Program as Loadable, ProgramError};
@@ -87,10 +87,22 @@ impl Programs {
         Ok(())
     }
 
+    /// How often the kernel has not run one of the programs, because that CPU was busy with BPF already. It
+    /// counts this for tracepoints and kprobes since Linux 6.7, and never for counters.
+    pub fn skipped(&self) -> u64 {
+        let misses = |program: &Loadable| {
+            let about =
+                fs::read_to_string(format!("/proc/self/fdinfo/{}", program.fd().ok()?.as_fd().as_raw_fd()))
+                    .ok()?;
+            about.lines().find_map(|line| line.strip_prefix("recursion_misses:"))?.trim().parse::<u64>().ok()
+        };
+        self.ebpf.programs().filter_map(|(_, program)| misses(program)).sum()
+    }
+
     pub(super) fn follow_forks(&mut self, from_exec: bool) -> anyhow::Result<()> {
         self.attach_raw("on_free", "sched_process_free")?;
         self.attach_raw("on_fork", "sched_process_fork")?;
-        if from_exec { self.attach_raw("on_exec", "sched_process_exec") } else { Ok(()) }
+        if from_exec { self.attach_raw("on_rename", "task_rename") } else { Ok(()) }
     }
 
     pub(super) fn time_waits(&mut self, needs_forks: bool) -> anyhow::Result<()> {
@@ -110,7 +122,7 @@ impl Programs {
 
 /// A kprobe on the first function that a task runs when it is switched in.
 fn probe_switch_end() -> anyhow::Result<PerfEvent> {
-    let perf_type = std::fs::read_to_string("/sys/bus/event_source/devices/kprobe/type")?.trim().parse()?;
+    let perf_type = fs::read_to_string("/sys/bus/event_source/devices/kprobe/type")?.trim().parse()?;
     // The compiler often gives the function a suffix, such as `.isra.0`.
     let is_wanted =
         |name: &&str| name.split('.').next() == Some("finish_task_switch") && !name.ends_with(".cold");

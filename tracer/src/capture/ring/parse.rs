@@ -78,8 +78,9 @@ impl Parser {
         let mut body = Cursor(record.words.get(1..header.words)?);
         let (layout, (pid, tid), what) = if header.kind == abi::PERF_RECORD_SAMPLE {
             let layout = self.layouts.get(body.word()? as usize)?;
-            let (ip, ids, _time) = (Address(body.word()?), body.halves()?, body.word()?);
-            (layout, ids, Observed::Sample(self.sample(layout, header, ip, ids == (0, 0), body)?))
+            let (ip, mut ids, _time) = (Address(body.word()?), body.halves()?, body.word()?);
+            let sample = self.sample(layout, header, ip, &mut ids, body)?;
+            (layout, ids, Observed::Sample(sample))
         } else {
             let fields = Cursor(body.words(body.0.len().checked_sub(TRAILER)?)?);
             let (current, _time, layout) = (body.halves()?, body.word()?, body.word()?);
@@ -96,7 +97,7 @@ impl Parser {
         layout: &Layout,
         header: Header,
         mut ip: Address,
-        has_no_ids: bool,
+        ids: &mut (u32, u32),
         mut body: Cursor<'a>,
     ) -> Option<RawSample<'a>> {
         let mut period = if layout.has_period { body.word()? } else { 0 };
@@ -125,7 +126,11 @@ impl Parser {
                 EventKind::Probe => payload = &[],
                 _ => {
                     let (weighted, fields) = payload.split_at_checked(size_of::<Weighted>())?;
-                    (period, payload) = (bytemuck::pod_read_unaligned::<Weighted>(weighted).period, fields);
+                    let weighted: Weighted = bytemuck::pod_read_unaligned(weighted);
+                    (period, payload) = (weighted.period, fields);
+                    if weighted.tid != 0 {
+                        *ids = (weighted.pid, weighted.tid);
+                    }
                 }
             }
         }
@@ -143,7 +148,7 @@ impl Parser {
             u32::from(header.misc) & abi::PERF_RECORD_MISC_CPUMODE_MASK == abi::PERF_RECORD_MISC_USER;
         let context = match constants.context.unwrap_or(if in_user { Context::User } else { Context::Kernel })
         {
-            Context::Kernel if has_no_ids => Context::Idle,
+            Context::Kernel if *ids == (0, 0) => Context::Idle,
             context => context,
         };
         if layout.role == Role::Tagged
