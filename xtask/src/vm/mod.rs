@@ -66,7 +66,8 @@ pub fn test(kernel: &str, filter: Option<&str>, tracer: &Path) -> Result<()> {
         let listing = command(&program).args(["--list", "--format=terse"]).read()?;
         let names = choose(&topic, &listing, filter.unwrap_or_default());
         if !names.is_empty() {
-            let options = "--include-ignored --test-threads=1 --color=never --exact";
+            // Uncaptured, the reason for a failure shows at once, even if the guest later hangs.
+            let options = "--include-ignored --nocapture --test-threads=1 --color=never --exact";
             writeln!(
                 script,
                 "echo; echo {topic}; {}/{topic} {options} {} || status=1",
