@@ -190,7 +190,14 @@ fn files_are_seen_as_a_container_sees_them(mode: Mode) {
 
 fn a_reused_address_of_generated_code_gets_the_name_of_its_time(mode: Mode) {
     let dir = Scratch::new();
-    let output = dir.record(mode).arg("--").arg(workload("generated")).arg("700").ok();
+    let record = dir.record(mode).arg("--").arg(workload("generated")).arg("300");
+    let mut recorder = record.stdin(Stdio::piped()).spawn();
+    // A recorder that is so far behind that it reads both lines at once cannot name the first.
+    recorder.wait_until("the first name", || {
+        count(&dir.tracer(["script", "--json"]).run().samples(), "first") > 0
+    });
+    drop(recorder.take_stdin());
+    let output = recorder.wait().exits(0);
     fs::remove_file(format!("/tmp/perf-{}.map", output.text().trim())).unwrap();
     let samples = dir.samples("tracer.data");
     for (name, wrong_caller) in [("first", "calls_second"), ("second", "calls_first")] {

@@ -1,6 +1,6 @@
 // generated MS [link|fifo|foreign|stale|huge]: runs generated code for MS milliseconds as `first`, and then
 // other code at the same address as `second`, listing both in its perf map. The second argument spoils the map.
-// Prints its pid. The caller removes the map.
+// Prints its pid, and reads a line between the two. The caller removes the map.
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -64,6 +64,7 @@ int main(int argc, char **argv) {
     else list(path, "first");
     calls_first();
     if (argc > 2) return 0;
+    getchar();
     list(path, "second");
     calls_second();
     return 0;
