@@ -9,12 +9,13 @@ use serde_json::Value;
 use super::UsageError;
 use crate::filter::Filter;
 use crate::model::printable;
-use crate::record::control::Request;
+use crate::record::control::{self, Request};
 use crate::view::human;
 
 /// Steer a recorder that was started with --control
 #[derive(clap::Args)]
 pub struct Args {
+    /// What was given to --control
     socket: PathBuf,
     #[command(subcommand)]
     verb: Verb,
@@ -37,12 +38,12 @@ enum Verb {
     Stop,
     /// Put TEXT in the recording at this moment
     Mark {
-        #[arg(required = true)]
+        #[arg(required = true, allow_negative_numbers = true)]
         text: Vec<String>,
     },
     /// Replace --filter; an empty EXPR removes it
     Filter {
-        #[arg(required = true)]
+        #[arg(required = true, allow_negative_numbers = true)]
         expr: Vec<String>,
     },
 }
@@ -63,7 +64,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             Request::Filter(text)
         }
     };
-    let reply = request.send(&args.socket)?.map_err(anyhow::Error::msg)?;
+    let reply = control::send(&request, &args.socket)?.map_err(anyhow::Error::msg)?;
     let mut out = io::stdout();
     let text = |value: &Value| printable(value.as_str().unwrap_or_default()).into_owned();
     let number = |key: &str| reply[key].as_u64().unwrap_or(0);

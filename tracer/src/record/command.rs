@@ -1,12 +1,16 @@
 //! The command that is recorded, from its fork to its exit status.
 
-use std::ffi::OsString;
-use std::io;
-use std::process::{Child, Command};
+use std::io::{self, PipeWriter};
+use std::process::{Child, Command, Stdio};
 
+use anyhow::Context;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitIdStatus};
 
-use crate::sys::child::HeldChild;
+use super::Options;
+use super::recorder::Job;
+use crate::capture::Target;
+use crate::sys::child::{self, HeldChild};
+use crate::sys::signals::Received;
 
 /// The command could not be run. The exit status is 127 when it was not found, else 126.
 #[derive(Debug, thiserror::Error)]
@@ -22,53 +26,90 @@ impl CannotRun {
     }
 }
 
-/// Forks `words[0]` and holds it. When our standard output carries the recording, the command's goes to
-/// standard error.
-pub fn hold(words: &[OsString], stdout_is_taken: bool) -> io::Result<HeldChild> {
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]);
-    if stdout_is_taken {
-        command.stdout(io::stderr());
+pub enum Streams {
+    Ours,
+    /// Our standard output carries the recording.
+    OutputToError,
+    /// Both ours carry a link. The command gets no input, this for its output, and a session of its own.
+    Detached(PipeWriter),
+}
+
+pub struct Held {
+    pub child: HeldChild,
+    program: String,
+    is_detached: bool,
+}
+
+/// Forks the command, if there is one, and holds it. It becomes the target unless there is another.
+pub fn hold(options: &mut Options, streams: Streams) -> io::Result<Option<Held>> {
+    let Some((program, arguments)) = options.command.split_first() else { return Ok(None) };
+    let mut command = Command::new(program);
+    command.args(arguments);
+    let is_detached = matches!(streams, Streams::Detached(_));
+    match streams {
+        Streams::Ours => &mut command,
+        Streams::OutputToError => command.stdout(io::stderr()),
+        Streams::Detached(output) => child::in_new_session(command.stdin(Stdio::null()).stdout(output)),
+    };
+    let child = HeldChild::fork(command)?;
+    options.request.target.get_or_insert(Target::Command(child.pid()));
+    Ok(Some(Held { child, program: program.to_string_lossy().into(), is_detached }))
+}
+
+impl Held {
+    pub fn release(self) -> Result<Running, CannotRun> {
+        let Self { child, program, is_detached } = self;
+        let child = child.release().map_err(|error| CannotRun { program, error })?;
+        Ok(Running { child, is_detached })
     }
-    HeldChild::fork(command)
 }
 
 /// It is reaped only when dropped, so until then its pid is not reused and its CPU time can be read.
-pub struct Running(Child);
+pub struct Running {
+    child: Child,
+    is_detached: bool,
+}
 
 impl Running {
-    pub fn release(held: HeldChild, words: &[OsString]) -> Result<Self, CannotRun> {
-        held.release()
-            .map(Self)
-            .map_err(|error| CannotRun { program: words[0].to_string_lossy().into(), error })
-    }
-
-    pub fn ended(&self) -> io::Result<Option<WaitIdStatus>> {
+    fn ended(&self) -> io::Result<Option<WaitIdStatus>> {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        Ok(rustix::process::waitid(WaitId::Pid(Pid::from_child(&self.0)), options)?)
+        Ok(rustix::process::waitid(WaitId::Pid(Pid::from_child(&self.child)), options)?)
+    }
+}
+
+impl Job for Running {
+    fn has_ended(&self) -> bool {
+        !matches!(self.ended(), Ok(None))
     }
 
-    pub fn signal(&self, signal: Signal) {
+    /// The command's own status; 0 if it died of the very signal that told us to stop.
+    fn status(&self, interrupt: Option<Signal>) -> anyhow::Result<u8> {
+        let ended = self.ended().context("cannot wait for the command")?.context("the command still runs")?;
+        Ok(match ended.terminating_signal() {
+            Some(signal) if interrupt.map(Signal::as_raw) == Some(signal) => 0,
+            Some(signal) => 128 + signal as u8,
+            None => ended.exit_status().unwrap_or(0) as u8,
+        })
+    }
+
+    fn signal(&self, Received { signal, from_terminal }: Received) {
+        let pid = Pid::from_child(&self.child);
         // It may have changed its user, and then there is nothing more that we can do.
-        let _ = rustix::process::kill_process(Pid::from_child(&self.0), signal);
+        let _ = match (self.is_detached, from_terminal) {
+            (true, _) => rustix::process::kill_process_group(pid, signal),
+            (false, false) => rustix::process::kill_process(pid, signal),
+            // What the terminal sends, the command has had too.
+            (false, true) => Ok(()),
+        };
     }
 
-    pub fn pid(&self) -> u32 {
-        self.0.id()
+    fn pid(&self) -> Option<u32> {
+        Some(self.child.id())
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let _ = self.0.try_wait();
-    }
-}
-
-/// The command's own status; 0 if it died of the very signal that told us to stop.
-pub fn exit_status(ended: &WaitIdStatus, interrupt: Option<Signal>) -> u8 {
-    match ended.terminating_signal() {
-        Some(signal) if interrupt.map(Signal::as_raw) == Some(signal) => 0,
-        Some(signal) => 128 + signal as u8,
-        None => ended.exit_status().unwrap_or(0) as u8,
+        let _ = self.child.try_wait();
     }
 }

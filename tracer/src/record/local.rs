@@ -7,19 +7,20 @@ use anyhow::Context;
 use crossbeam_channel::Sender;
 use tokio::sync::oneshot;
 
-use super::Options;
-use super::command::Running;
-use super::output::{Outcome, Output, StatusBoard};
+use super::board::Board;
+use super::command::Held;
+use super::output::Output;
 use super::pipeline::{Course, Intake, Message, Order, Pipeline};
+use super::recorder::{Answer, Job, Recorder, Started, State, Steered, Steering};
 use super::triggers::Triggers;
+use super::{Delivery, Options, Snapshots};
 use crate::capture::{Capture, Drains, Log, Target};
 use crate::filter::Filter;
 use crate::model::{
     ClockPair, Count, Counter, Description, Host, Mark, MarkKind, Mode, Name, Record, Timestamp,
 };
 use crate::resolve::{self, Origin, Resolver};
-use crate::store::Prepared;
-use crate::sys::child::HeldChild;
+use crate::store::{Prepared, Retention};
 use crate::sys::clock;
 use crate::track::Tracker;
 
@@ -33,29 +34,25 @@ pub struct Local {
     orders: Sender<Message>,
     log: Option<Log>,
     start: Timestamp,
-    phase: Phase,
+    /// When `--duration` runs out.
+    end: Option<Timestamp>,
+    /// Then it is the command that says how long, not the target.
+    has_command: bool,
+    board: Board,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Phase {
-    Delayed,
-    Recording,
-    Paused,
-}
-
-pub struct Started {
-    pub recorder: Local,
-    pub command: Option<Running>,
-    pub outcome: oneshot::Receiver<Outcome>,
+pub fn command_line() -> Vec<Name> {
+    std::env::args_os().map(|word| Name::from(word.as_encoded_bytes())).collect()
 }
 
 impl Local {
     /// Opens the events, lets the command run, and only then starts the stages that touch the output.
     pub fn start(
         options: &Options,
+        delivery: &Delivery,
         prepared: Prepared,
-        held: Option<HeldChild>,
-        board: StatusBoard,
+        held: Option<Held>,
+        board: Board,
     ) -> anyhow::Result<Started> {
         let request = &options.request;
         let mut capture = Capture::open(request)?;
@@ -84,11 +81,21 @@ impl Local {
         let is_command = matches!(capture.target, Target::Command(_));
         let now = clock::both();
         let start = now.monotonic + options.delay;
-        let mut recorder = Self { drains: Some(drains), capture, orders, log, start, phase: Phase::Delayed };
+        let (end, has_command) = (options.duration.map(|duration| start + duration), held.is_some());
+        let mut recorder = Self {
+            drains: Some(drains),
+            capture,
+            orders,
+            log,
+            start,
+            end,
+            has_command,
+            board: board.clone(),
+        };
         if options.delay.is_zero() {
             recorder.begin(start, is_command)?;
         }
-        let command = held.map(|held| Running::release(held, &options.command)).transpose()?;
+        let job = held.map(Held::release).transpose()?.map(|command| Box::new(command) as Box<dyn Job>);
 
         let Self { capture, .. } = &recorder;
         let description = Description {
@@ -96,7 +103,7 @@ impl Local {
             start: ClockPair { monotonic: start, unix_ns: now.unix_ns_at(start) },
             events: capture.plan.events.clone(),
             recorder: concat!("tracer ", env!("CARGO_PKG_VERSION")).into(),
-            command_line: std::env::args_os().map(|word| Name::from(word.as_encoded_bytes())).collect(),
+            command_line: command_line(),
             target: capture.target.to_string(),
             filter: request.filter.as_ref().map(|filter| filter.text().into()),
             notes: capture.plan.notes.clone(),
@@ -111,25 +118,26 @@ impl Local {
             request.switch_events,
         );
         let intake = Intake::new(resolver, &capture.plan, request.filter.clone());
-        let triggers =
-            Triggers::new(&options.triggers, &description.events, options.after, options.max_snapshots);
+        let Snapshots { after, most } = options.snapshots;
+        let triggers = Triggers::new(&options.triggers, &description.events, after, most);
+        // A stream has no history. Its trigger marks are for the near end of the link.
+        let keeps_history = matches!(delivery.store.retention, Retention::Latest { .. });
         let pipeline = Pipeline {
             parser: capture.parser(),
             course: Course::new(tracker, intake, triggers, is_command && options.delay.is_zero()),
-            output: Output::new(
-                prepared,
-                description,
-                options.keeps_history().then_some(options.after),
-                board,
-            ),
+            output: Output::new(prepared, description, keeps_history.then_some(after), board),
             flow,
         };
         let existing = if is_command { Vec::new() } else { capture.target.processes() };
         let (is_raw, (finished, outcome)) = (capture.mode() == Mode::Raw, oneshot::channel());
         thread::Builder::new()
             .name("pipeline".into())
-            .spawn(move || finished.send(pipeline.run(messages, existing, is_raw)).is_ok())?;
-        Ok(Started { recorder, command, outcome })
+            .spawn(move || finished.send(Ok(Some(pipeline.run(messages, existing, is_raw)))).is_ok())?;
+        Ok(Started { recorder: Box::new(recorder), job, outcome, has_command })
+    }
+
+    fn state(&self) -> State {
+        self.board.lock().state
     }
 
     /// If the pipeline has failed, its outcome says so.
@@ -145,65 +153,46 @@ impl Local {
                 Order::Record(Record::Count(Count::at(time, Counter::MissedThreads, threads as u64))),
             );
         }
-        self.phase = Phase::Recording;
+        self.board.lock().state = State::Recording;
         self.capture.start(time, at_exec).context("cannot enable the events")
     }
 
     fn halt(&mut self) -> anyhow::Result<()> {
-        self.phase = Phase::Paused;
+        self.board.lock().state = State::Paused;
         self.capture.stop().context("cannot disable the events")?;
         thread::sleep(SETTLING_TIME);
         self.order(clock::now(), Order::Stop(self.capture.unfinished()));
         Ok(())
     }
 
-    pub fn start_time(&self) -> Timestamp {
-        self.start
-    }
-
-    pub fn is_delayed(&self) -> bool {
-        self.phase == Phase::Delayed
-    }
-
-    pub fn is_paused(&self) -> bool {
-        self.phase != Phase::Recording
-    }
-
-    pub fn ring_bytes(&self) -> u64 {
-        self.capture.ring_bytes
-    }
-
-    pub fn end_delay(&mut self) -> anyhow::Result<()> {
-        self.begin(clock::now().max(self.start), false)
-    }
-
-    pub fn set_paused(&mut self, paused: bool) -> anyhow::Result<()> {
-        match (self.phase, paused) {
-            (Phase::Delayed, _) => anyhow::bail!("recording has not begun: --delay has not run out"),
-            (Phase::Recording, true) => {
+    /// Gives the time at which it took effect.
+    fn obey(&mut self, steering: Steering) -> anyhow::Result<Timestamp> {
+        let now = clock::now();
+        match (self.state(), steering) {
+            (State::Waiting, _) => anyhow::bail!("recording has not begun: --delay has not run out"),
+            (State::Recording, Steering::Pause) => {
                 self.halt()?;
                 self.mark(MarkKind::Pause, "");
             }
-            (Phase::Paused, false) => {
+            (State::Paused, Steering::Resume) => {
                 self.mark(MarkKind::Resume, "");
                 self.begin(clock::now(), false)?;
             }
-            _ => {}
+            (_, Steering::Pause | Steering::Resume) => {}
+            (_, Steering::Mark(text)) => self.mark(MarkKind::User, &text),
+            (_, Steering::Filter(text)) => self.set_filter(&text)?,
+            (_, Steering::Snapshot(asker)) => self.order(now, Order::Snapshot(asker.cause())),
         }
-        Ok(())
+        Ok(now)
     }
 
-    pub fn mark(&self, kind: MarkKind, text: &str) {
+    fn mark(&self, kind: MarkKind, text: &str) {
         let now = clock::now();
         self.order(now, Order::Record(Record::Mark(Mark::new(now, kind, text))));
     }
 
-    pub fn snapshot(&self, cause: &'static str) {
-        self.order(clock::now(), Order::Snapshot(cause));
-    }
-
     /// An empty text removes the filter.
-    pub fn set_filter(&mut self, text: &str) -> anyhow::Result<()> {
+    fn set_filter(&mut self, text: &str) -> anyhow::Result<()> {
         let filter = (!text.trim().is_empty()).then(|| Filter::parse(text)).transpose()?;
         filter.iter().try_for_each(|filter| filter.check(&self.capture.plan.events))?;
         self.capture.set_filter(filter.as_ref());
@@ -211,10 +200,7 @@ impl Local {
         Ok(())
     }
 
-    /// Relays the BPF programs' log, and follows CPUs as they go and come. True when all that the user named
-    /// has ended.
-    pub fn check(&mut self) -> bool {
-        self.log.iter_mut().for_each(Log::flush);
+    fn follow_cpus(&mut self) {
         for mark in self.capture.follow_hotplug() {
             let state = if mark.kind == MarkKind::CpuOffline {
                 "went offline"
@@ -224,12 +210,39 @@ impl Local {
             log::info!("CPU {} {state}", mark.cpu.unwrap_or_default());
             self.order(mark.time, Order::Record(Record::Mark(mark)));
         }
-        self.capture.target_has_ended()
+    }
+}
+
+impl Recorder for Local {
+    fn next_deadline(&self) -> Option<Duration> {
+        let deadline = if self.state() == State::Waiting { self.start } else { self.end? };
+        Some(Duration::from_nanos(deadline.since(clock::now())))
     }
 
-    /// Stops sampling and has the rings emptied. The pipeline then finishes the file.
-    pub fn stop(&mut self) -> anyhow::Result<()> {
-        let halted = if self.phase == Phase::Recording { self.halt() } else { Ok(()) };
+    fn poll(&mut self) -> anyhow::Result<bool> {
+        let now = clock::now();
+        if self.state() == State::Waiting && now >= self.start {
+            self.begin(now, false)?;
+        }
+        self.log.iter_mut().for_each(Log::flush);
+        self.follow_cpus();
+        Ok(self.end.is_some_and(|end| now >= end) || (self.capture.target_has_ended() && !self.has_command))
+    }
+
+    fn steer(&mut self, steering: Steering, answer: Answer) {
+        let obeyed = self.obey(steering).map_err(|error| format!("{error:#}"));
+        answer(obeyed.map(|time| Steered::new(time, self.state())));
+    }
+
+    fn cure_for_loss(&self) -> String {
+        format!(
+            "give the rings more room (-m {}K), record less (-F, -c, --filter), or drain with --realtime 1",
+            (self.capture.ring_bytes * 4) >> 10
+        )
+    }
+
+    fn stop(&mut self) -> anyhow::Result<()> {
+        let halted = if self.state() == State::Recording { self.halt() } else { Ok(()) };
         self.drains = None;
         self.log.iter_mut().for_each(Log::flush);
         halted

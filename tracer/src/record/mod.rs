@@ -1,12 +1,15 @@
 //! The control plane of `tracer record`: signals, timers, the command and the control socket, on one tokio
 //! thread. No sample passes through here.
 
+mod board;
 mod command;
 pub mod control;
 mod local;
 mod output;
 mod pipeline;
 mod progress;
+mod recorder;
+pub mod remote;
 mod session;
 mod triggers;
 
@@ -19,42 +22,51 @@ pub use command::CannotRun;
 pub use pipeline::replay;
 pub use triggers::Trigger;
 
-use crate::capture::{Affinity, Request, Target};
-use crate::store::{self, Destination, Prepared, Retention};
+use self::command::Streams;
+use self::local::Local;
+use self::session::Session;
+use crate::capture::{Affinity, Request};
+use crate::store::{self, Destination, Prepared};
 
+/// tracer itself failed, or its command line is wrong. The statuses below belong to the command.
+pub const FAILED: u8 = 125;
+
+/// What to record, which only the machine that is recorded can make sense of.
 pub struct Options {
     pub request: Request,
     /// Empty for none.
     pub command: Vec<OsString>,
-    pub store: store::Options,
     pub symbols: bool,
     pub delay: Duration,
     pub duration: Option<Duration>,
     pub affinity: Affinity,
     pub realtime: Option<u8>,
     pub triggers: Vec<Trigger>,
-    pub after: Duration,
-    pub max_snapshots: usize,
+    pub snapshots: Snapshots,
+}
+
+/// What becomes of the recording, on the machine that the user is at.
+pub struct Delivery {
+    pub store: store::Options,
+    /// `None` when no history is kept.
+    pub snapshots: Option<Snapshots>,
     pub control: Option<PathBuf>,
 }
 
-impl Options {
-    fn keeps_history(&self) -> bool {
-        matches!(self.store.retention, Retention::Latest { .. })
-    }
+#[derive(Clone, Copy)]
+pub struct Snapshots {
+    pub after: Duration,
+    pub most: usize,
 }
 
-/// Records, and gives the exit status.
-pub fn run(mut options: Options) -> anyhow::Result<u8> {
-    let prepared = Prepared::new(options.store.clone())?;
+/// Records this machine, and gives the exit status.
+pub fn run(mut options: Options, delivery: Delivery) -> anyhow::Result<u8> {
+    let prepared = Prepared::new(delivery.store.clone())?;
+    let streams = match delivery.store.destination {
+        Destination::Stdout => Streams::OutputToError,
+        Destination::Path(_) => Streams::Ours,
+    };
     // The fork comes first, so that the command inherits nothing that we go on to change.
-    let stdout_is_taken = options.store.destination == Destination::Stdout;
-    let held = (!options.command.is_empty())
-        .then(|| command::hold(&options.command, stdout_is_taken))
-        .transpose()?;
-    if let Some(held) = &held {
-        options.request.target.get_or_insert(Target::Command(held.pid()));
-    }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(session::run(&options, prepared, held))
+    let held = command::hold(&mut options, streams)?;
+    Session::new(&delivery).run(|board| Local::start(&options, &delivery, prepared, held, board))
 }

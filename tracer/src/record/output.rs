@@ -2,31 +2,14 @@
 //! kept for the live line, `tracer ctl` and the summary.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::model::{Batch, Description, MarkKind, Name, Record, Timestamp};
+use super::board::Board;
+use crate::model::{Batch, Description, Mark, MarkKind, Name, Record, Timestamp};
 use crate::store::{Prepared, Progress, Store};
-use crate::view::{Ledger, Tally, TopFunctions};
+use crate::view::{Ledger, TopFunctions};
 
 const STATUS_INTERVAL: Duration = Duration::from_millis(100);
-
-#[derive(Clone, Default)]
-pub struct Status {
-    pub duration_ns: u64,
-    pub total: Tally,
-    pub progress: Progress,
-}
-
-/// The latest status, for other threads.
-#[derive(Clone, Default)]
-pub struct StatusBoard(Arc<Mutex<Status>>);
-
-impl StatusBoard {
-    pub fn read(&self) -> Status {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
-    }
-}
 
 pub struct Output {
     /// Until the stream reaches the start of the recording, no file is touched.
@@ -35,7 +18,7 @@ pub struct Output {
     /// `None` when there is no history to take snapshots of.
     after: Option<Duration>,
     causes: VecDeque<(Timestamp, Name)>,
-    board: StatusBoard,
+    board: Board,
     posted: Timestamp,
     totals: Totals,
 }
@@ -51,15 +34,12 @@ pub struct Outcome {
     pub totals: Totals,
     /// `None` when recording ended before it began.
     pub stored: anyhow::Result<Option<Progress>>,
+    /// Why what was stored is not the whole recording.
+    pub cut: Option<String>,
 }
 
 impl Output {
-    pub fn new(
-        prepared: Prepared,
-        description: Description,
-        after: Option<Duration>,
-        board: StatusBoard,
-    ) -> Self {
+    pub fn new(prepared: Prepared, description: Description, after: Option<Duration>, board: Board) -> Self {
         let (ledger, top, end) =
             (Ledger::new(&description), TopFunctions::new(&description), description.start.monotonic);
         let totals = Totals { description, ledger, top, end };
@@ -88,17 +68,19 @@ impl Output {
         self.totals.end = batch.until;
 
         if let Some(after) = self.after {
-            self.causes.extend(batch.records.iter().filter_map(|record| match record {
-                Record::Mark(mark) if mark.kind == MarkKind::Trigger => Some((mark.time, mark.text.clone())),
-                _ => None,
-            }));
+            for record in &batch.records {
+                if let Record::Mark(Mark { kind: MarkKind::Trigger, time, text, .. }) = record {
+                    self.causes.push_back((*time, text.clone()));
+                    self.board.lock().causes.push(*time);
+                }
+            }
             self.take_snapshots(batch.until - after)?;
         }
         if let Some(store) = self.store.as_ref().filter(|_| self.posted + STATUS_INTERVAL <= batch.until) {
             self.posted = batch.until;
-            let (duration_ns, total) = (batch.until.since(start), self.totals.ledger.total());
-            *self.board.0.lock().unwrap_or_else(PoisonError::into_inner) =
-                Status { duration_ns, total, progress: store.progress() };
+            let mut status = self.board.lock();
+            (status.duration_ns, status.total) = (batch.until.since(start), self.totals.ledger.total());
+            status.progress = store.progress();
         }
         Ok(())
     }
@@ -115,14 +97,32 @@ impl Output {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Outcome {
+    pub fn finish(self) -> Outcome {
+        self.close(Store::finish)
+    }
+
+    /// The rest of the recording will not come, and the file is to say so.
+    pub fn cut_short(mut self, why: &str) -> Outcome {
+        let (until, clock) = (self.totals.end, self.totals.description.start);
+        let records = vec![Record::Mark(Mark::new(until, MarkKind::Warning, why))];
+        match self.write(&mut Batch { records, until, clock, ..Batch::default() }) {
+            Ok(()) => Outcome { cut: Some(why.into()), ..self.close(Store::finish) },
+            Err(error) => self.abandon(error),
+        }
+    }
+
+    fn close(mut self, end: fn(Store) -> anyhow::Result<Progress>) -> Outcome {
         // A trigger whose `--after` has not run out gets what there is.
-        let stored = self.take_snapshots(Timestamp(u64::MAX));
-        let stored = stored.and_then(|()| self.store.take().map(Store::finish).transpose());
-        Outcome { totals: self.totals, stored }
+        while !self.causes.is_empty() {
+            match self.take_snapshots(Timestamp(u64::MAX)) {
+                Ok(()) => std::thread::sleep(Duration::from_millis(2)),
+                Err(error) => return self.abandon(error),
+            }
+        }
+        Outcome { stored: self.store.map(end).transpose(), totals: self.totals, cut: None }
     }
 
     pub fn abandon(self, error: anyhow::Error) -> Outcome {
-        Outcome { totals: self.totals, stored: Err(error) }
+        Outcome { totals: self.totals, stored: Err(error), cut: None }
     }
 }

@@ -2,7 +2,9 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use super::output::{Status, Totals};
+use super::board::Status;
+use super::output::Totals;
+use super::recorder::State;
 use crate::model::{Counter, Cut, printable};
 use crate::store::Progress;
 use crate::view::{Tally, human, missing};
@@ -15,20 +17,24 @@ fn show(text: &str) {
 }
 
 pub struct LiveLine {
-    is_shown: bool,
+    is_wanted: bool,
+    is_drawn: bool,
     /// A command writes to the same terminal. The line then keeps to the right, clear of its prompts.
     is_shared: bool,
 }
 
 impl LiveLine {
     pub fn new(is_shared: bool) -> Self {
-        Self { is_shown: io::stderr().is_terminal() && log::log_enabled!(log::Level::Info), is_shared }
+        let is_wanted = io::stderr().is_terminal() && log::log_enabled!(log::Level::Info);
+        Self { is_wanted, is_drawn: false, is_shared }
     }
 
-    pub fn draw(&self, status: &Status, is_paused: bool) {
-        if !self.is_shown || !crate::sys::signals::is_foreground() {
+    pub fn draw(&mut self, status: &Status) {
+        // While it waits, ssh may be asking for a password.
+        if !self.is_wanted || status.state == State::Waiting || !crate::sys::signals::is_foreground() {
             return;
         }
+        self.is_drawn = true;
         let Progress { written_bytes, held_bytes, .. } = status.progress;
         let size = if held_bytes > 0 {
             format!("{} held", human::size(held_bytes))
@@ -37,7 +43,7 @@ impl LiveLine {
         };
         let line = format!(
             " {} {:.1} s, {}, {size}, {} lost",
-            if is_paused { "paused" } else { "recording" },
+            if status.state == State::Paused { "paused" } else { "recording" },
             status.duration_ns as f64 / 1e9,
             human::counted(status.total.written, "sample"),
             human::count(status.total.count(Counter::Lost)),
@@ -49,18 +55,14 @@ impl LiveLine {
     }
 
     pub fn erase(&mut self) {
-        if std::mem::take(&mut self.is_shown) {
+        if std::mem::take(&mut self.is_drawn) {
             show("\x1b[K");
         }
     }
 }
 
 /// Losses are warnings, so `-q` does not hide them.
-pub fn warn_of_losses(total: &Tally, ring_bytes: Option<u64>) {
-    let larger = ring_bytes.map_or(String::new(), |bytes| format!(" {}K", (bytes * 4) >> 10));
-    let cure = format!(
-        "give the rings more room (-m{larger}), record less (-F, -c, --filter), or drain with --realtime 1"
-    );
+pub fn warn_of_losses(total: &Tally, cure: &str) {
     if let lost @ 1.. = total.count(Counter::Lost) {
         let share = human::percent(human::share(lost, lost + total.written));
         log::warn!("{} lost ({share}); {cure}", human::counted(lost, "sample"));

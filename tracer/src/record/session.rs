@@ -5,20 +5,15 @@ use std::time::Duration;
 
 use anyhow::Context;
 use rustix::process::Signal;
-use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{self, MissedTickBehavior};
+use tokio::time::{self, Instant, MissedTickBehavior};
 
-use super::Options;
-use super::command::{self, Running};
-use super::control::{Listener, Pending, Reply, Request};
-use super::local::{Local, Started};
-use super::output::{Outcome, StatusBoard};
+use super::board::Board;
+use super::control::{Desk, Listener};
+use super::output::Outcome;
 use super::progress::{self, LiveLine};
-use crate::model::{Counter, MarkKind, Timestamp};
-use crate::store::Prepared;
-use crate::sys::child::HeldChild;
-use crate::sys::clock;
+use super::recorder::{Asker, Directive, Finished, Job, Recorder, Started, Steering};
+use super::{Delivery, FAILED};
 use crate::sys::signals::{Received, Signals};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -28,220 +23,196 @@ const GRACE: Duration = Duration::from_millis(500);
 const SIGNALS: [Signal; 6] =
     [Signal::INT, Signal::TERM, Signal::HUP, Signal::USR2, Signal::CHILD, Signal::XFSZ];
 
-struct Session<'a> {
-    options: &'a Options,
-    signals: Signals,
-    command: Option<Running>,
-    board: StatusBoard,
+pub struct Session<'a> {
+    delivery: &'a Delivery,
+    /// This is the far end of a link. The near end keeps the history and tells the user how it went.
+    pub is_far_end: bool,
+    pub directives: mpsc::UnboundedSender<Directive>,
+    inbox: mpsc::UnboundedReceiver<Directive>,
+    board: Board,
+    listener: Option<Listener>,
+    job: Option<Box<dyn Job>>,
     /// The signal that told us to stop, and when.
-    interrupt: Option<(Signal, Timestamp)>,
-    /// Clients that wait for a snapshot, each with the number of files that there were.
-    awaiting_snapshot: Vec<(usize, oneshot::Sender<Reply>)>,
-    awaiting_end: Vec<oneshot::Sender<Reply>>,
+    interrupt: Option<(Signal, Instant)>,
 }
 
-async fn sleep_until(time: Option<Timestamp>) {
+async fn sleep(time: Option<Duration>) {
     match time {
-        Some(time) => time::sleep(Duration::from_nanos(time.since(clock::now()))).await,
+        Some(time) => time::sleep(time).await,
         None => std::future::pending().await,
     }
 }
 
-pub async fn run(options: &Options, prepared: Prepared, held: Option<HeldChild>) -> anyhow::Result<u8> {
-    let signals = Signals::listen(&SIGNALS)?;
-    let (requests, mut pending) = mpsc::channel(16);
-    let listener =
-        options.control.as_deref().map(|path| Listener::bind(path, requests.clone())).transpose()?;
-    let board = StatusBoard::default();
-    let Started { mut recorder, command, mut outcome } =
-        Local::start(options, prepared, held, board.clone())?;
-    let (awaiting_snapshot, awaiting_end) = (Vec::new(), Vec::new());
-    let mut session =
-        Session { options, signals, command, board, interrupt: None, awaiting_snapshot, awaiting_end };
+impl<'a> Session<'a> {
+    pub fn new(delivery: &'a Delivery) -> Self {
+        let (directives, inbox) = mpsc::unbounded_channel();
+        let (board, listener, job, interrupt) = Default::default();
+        Self { delivery, is_far_end: false, directives, inbox, board, listener, job, interrupt }
+    }
 
-    let mut line = LiveLine::new(session.command.is_some());
-    let early = session.record(&mut recorder, &mut pending, &mut outcome, &line).await;
-    line.erase();
-    let (stopped, ring_bytes) = (recorder.stop(), recorder.ring_bytes());
-    // Closing events takes the kernel a while, which overlaps with finishing the file.
-    let closing = std::thread::spawn(move || drop(recorder));
-    let (early, failure) = match early {
-        Ok(early) => (early, stopped.err()),
-        Err(error) => (None, Some(error)),
-    };
-    let outcome = match early {
-        Some(outcome) => outcome,
-        None => session.unless_interrupted_again(&mut outcome).await?.context("the pipeline failed")?,
-    };
-    let failed = session.conclude(outcome, ring_bytes, failure);
-    drop(listener);
-    // Lets the replies go out.
-    tokio::task::yield_now().await;
-    let status = session.wait_for_command().await?;
-    let _ = closing.join();
-    Ok(if failed { 125 } else { status })
-}
+    /// Gives the exit status.
+    pub fn run(mut self, start: impl FnOnce(Board) -> anyhow::Result<Started>) -> anyhow::Result<u8> {
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            let mut signals = Signals::listen(&SIGNALS)?;
+            if let Some(path) = &self.delivery.control {
+                let desk = Desk::new(self.board.clone(), self.directives.clone(), self.delivery.snapshots);
+                self.listener = Some(Listener::bind(path, desk)?);
+            }
+            let started = start(self.board.clone())?;
+            self.follow(started, &mut signals).await
+        })
+    }
 
-impl Session<'_> {
+    async fn follow(&mut self, started: Started, signals: &mut Signals) -> anyhow::Result<u8> {
+        let Started { mut recorder, job, mut outcome, has_command } = started;
+        self.job = job;
+        let mut line = LiveLine::new(has_command);
+        let early = self.record(&mut *recorder, signals, &mut outcome, &mut line).await;
+        line.erase();
+        let (stopped, cure) = (recorder.stop(), recorder.cure_for_loss());
+        // Closing events takes the kernel a while, which overlaps with finishing the file.
+        let closing = std::thread::spawn(move || drop(recorder));
+        let (early, failure) = match early {
+            Ok(early) => (early, stopped.err()),
+            Err(error) => (None, Some(error)),
+        };
+        let outcome = match early {
+            Some(outcome) => outcome,
+            None => self.attend(signals, outcome).await?.context("the pipeline failed")?,
+        };
+        let concluded =
+            outcome.and_then(|outcome| outcome.map_or(Ok(()), |outcome| self.conclude(outcome, &cure)));
+        let failure = concluded.err().or(failure);
+        let ending = failure.map_or(Ok(()), |error| Err(format!("{error:#}")));
+        if let Err(message) = &ending {
+            log::error!("{message}");
+        }
+        self.board.lock().ending = Some(ending.clone());
+        if let Some(listener) = self.listener.take() {
+            listener.close().await;
+        }
+        let status = self.wait_for_job(signals).await;
+        let _ = closing.join();
+        status.map(|status| if ending.is_ok() { status } else { FAILED })
+    }
+
     /// Runs until it is time to stop, or gives the outcome of a pipeline that ended first.
     async fn record(
         &mut self,
-        recorder: &mut Local,
-        pending: &mut mpsc::Receiver<Pending>,
-        outcome: &mut oneshot::Receiver<Outcome>,
-        line: &LiveLine,
-    ) -> anyhow::Result<Option<Outcome>> {
+        recorder: &mut dyn Recorder,
+        signals: &mut Signals,
+        outcome: &mut oneshot::Receiver<Finished>,
+        line: &mut LiveLine,
+    ) -> anyhow::Result<Option<Finished>> {
         let mut ticks = time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        let (start, end) =
-            (recorder.start_time(), self.options.duration.map(|duration| recorder.start_time() + duration));
-        while self.interrupt.is_none() && self.awaiting_end.is_empty() && !self.command_has_ended()? {
-            let delay = recorder.is_delayed().then_some(start);
+        let mut is_over = false;
+        while !is_over && self.interrupt.is_none() && !self.job.as_ref().is_some_and(|job| job.has_ended()) {
             tokio::select! {
                 biased;
                 outcome = &mut *outcome => return Ok(Some(outcome.context("the pipeline failed")?)),
-                () = sleep_until(delay) => recorder.end_delay()?,
-                () = sleep_until(end) => break,
-                received = self.signals.next() => match received? {
-                    Received { signal: Signal::USR2, .. } if self.options.keeps_history() => recorder.snapshot("SIGUSR2"),
-                    Received { signal: Signal::USR2, .. } => log::warn!("SIGUSR2 takes a snapshot only with --keep"),
+                _ = ticks.tick() => {
+                    is_over = recorder.poll()?;
+                    line.draw(&self.board.read());
+                }
+                () = sleep(recorder.next_deadline()) => is_over = recorder.poll()?,
+                received = signals.next() => match received? {
+                    Received { signal: Signal::USR2, .. } => self.ask_for_snapshot(recorder),
                     received => self.note_signal(received),
                 },
-                Some((request, reply)) = pending.recv() => self.answer(recorder, request, reply),
-                _ = ticks.tick() => {
-                    if recorder.check() && self.command.is_none() {
-                        break;
-                    }
-                    let status = self.board.read();
-                    line.draw(&status, recorder.is_paused());
-                    self.announce_snapshots(&status.progress.files);
-                }
+                Some(directive) = self.inbox.recv() => match directive {
+                    Directive::Steer(steering, answer) => recorder.steer(steering, answer),
+                    Directive::Interrupt(signal) => self.note_interrupt(Received { signal, from_terminal: false }),
+                    Directive::Stop => is_over = true,
+                },
             }
         }
         Ok(None)
     }
 
-    fn command_has_ended(&self) -> io::Result<bool> {
-        Ok(self.command.as_ref().map(Running::ended).transpose()?.flatten().is_some())
+    fn ask_for_snapshot(&self, recorder: &mut dyn Recorder) {
+        if self.delivery.snapshots.is_none() {
+            return log::warn!("SIGUSR2 takes a snapshot only with --keep");
+        }
+        let warn = |steered: Result<_, String>| steered.map_or_else(|why| log::warn!("SIGUSR2: {why}"), drop);
+        recorder.steer(Steering::Snapshot(Asker::Signal), Box::new(warn));
     }
 
-    fn note_signal(&mut self, Received { signal, from_terminal }: Received) {
+    fn note_interrupt(&mut self, received: Received) {
+        self.job.iter().for_each(|job| job.signal(received));
+        self.interrupt.get_or_insert((received.signal, Instant::now()));
+    }
+
+    /// A second interrupt ends the process there and then.
+    fn note_signal(&mut self, received: Received) {
+        let Received { signal, from_terminal } = received;
         if !matches!(signal, Signal::INT | Signal::TERM | Signal::HUP) {
             return;
         }
-        // What the terminal sends, the command has had too.
-        if let Some(command) = self.command.as_ref().filter(|_| !from_terminal) {
-            command.signal(signal);
-        }
-        let now = clock::now();
-        match self.interrupt {
-            None => self.interrupt = Some((signal, now)),
-            // `timeout` and `sudo` can deliver one signal twice, and a hang-up comes from both shell and terminal.
-            Some((_, first)) if signal == Signal::HUP || (!from_terminal && now < first + TICK / 2) => {}
-            Some(_) => std::process::exit(128 + signal.as_raw()),
+        // `timeout` and `sudo` can deliver one signal twice, and a hang-up comes from both shell and terminal.
+        let is_echo =
+            |first: Instant| signal == Signal::HUP || (!from_terminal && first.elapsed() < TICK / 2);
+        let is_second = self.interrupt.is_some_and(|(_, first)| !is_echo(first));
+        self.note_interrupt(received);
+        if is_second {
+            self.listener = None;
+            std::process::exit(128 + signal.as_raw());
         }
     }
 
-    async fn unless_interrupted_again<T>(&mut self, work: impl Future<Output = T>) -> io::Result<T> {
+    /// Waits for `work` once sampling has stopped.
+    async fn attend<T>(&mut self, signals: &mut Signals, work: impl Future<Output = T>) -> io::Result<T> {
         let mut work = std::pin::pin!(work);
         loop {
             tokio::select! {
                 done = &mut work => return Ok(done),
-                received = self.signals.next() => self.note_signal(received?),
+                received = signals.next() => self.note_signal(received?),
+                Some(directive) = self.inbox.recv() => match directive {
+                    Directive::Steer(_, answer) => answer(Err("the recording has ended".into())),
+                    Directive::Interrupt(signal) => self.note_interrupt(Received { signal, from_terminal: false }),
+                    Directive::Stop => {}
+                },
             }
         }
     }
 
-    fn answer(&mut self, recorder: &mut Local, request: Request, reply: oneshot::Sender<Reply>) {
-        let status = self.board.read();
-        let done = match request {
-            Request::Status => Ok(()),
-            Request::Pause => recorder.set_paused(true),
-            Request::Resume => recorder.set_paused(false),
-            Request::Filter(text) => recorder.set_filter(&text),
-            Request::Mark(text) => {
-                recorder.mark(MarkKind::User, &text);
-                Ok(())
-            }
-            Request::Stop => return self.awaiting_end.push(reply),
-            Request::Snapshot if !self.options.keeps_history() => {
-                Err(anyhow::anyhow!("there is no history to save without --keep"))
-            }
-            Request::Snapshot if status.progress.files.len() >= self.options.max_snapshots => {
-                Err(anyhow::anyhow!(
-                    "the limit of {} snapshots is reached; see --max-snapshots",
-                    self.options.max_snapshots
-                ))
-            }
-            Request::Snapshot => {
-                recorder.snapshot("tracer ctl snapshot");
-                return self.awaiting_snapshot.push((status.progress.files.len(), reply));
-            }
-        };
-        let status = json!({
-            "state": if recorder.is_paused() { "paused" } else { "recording" },
-            "duration_ns": status.duration_ns,
-            "written": status.total.written,
-            "filtered": status.total.count(Counter::Filtered),
-            "lost": status.total.count(Counter::Lost),
-            "written_bytes": status.progress.written_bytes,
-            "held_bytes": status.progress.held_bytes,
-            "files": status.progress.files.iter().map(|file| file.to_string_lossy()).collect::<Vec<_>>(),
-        });
-        let _ = reply.send(done.map(|()| status).map_err(|error| format!("{error:#}")));
-    }
-
-    fn announce_snapshots(&mut self, files: &[std::path::PathBuf]) {
-        for (before, reply) in self.awaiting_snapshot.extract_if(.., |(before, _)| *before < files.len()) {
-            let file = std::path::absolute(&files[before]).unwrap_or_else(|_| files[before].clone());
-            let _ = reply.send(Ok(json!({"file": file.to_string_lossy()})));
+    /// Tells how it went. The error is tracer's own failure.
+    fn conclude(&self, Outcome { totals, stored, cut }: Outcome, cure: &str) -> anyhow::Result<()> {
+        if !self.is_far_end {
+            progress::warn_of_losses(&totals.ledger.total(), cure);
         }
-    }
-
-    /// Tells how it went. True when tracer has failed.
-    fn conclude(
-        &mut self,
-        Outcome { totals, stored }: Outcome,
-        ring_bytes: u64,
-        mut failure: Option<anyhow::Error>,
-    ) -> bool {
-        progress::warn_of_losses(&totals.ledger.total(), Some(ring_bytes));
         let is_closed_pipe = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
         match stored {
+            Ok(Some(_)) if self.is_far_end => {}
             Ok(Some(progress)) => {
                 progress::summarise(&totals, &progress);
-                self.announce_snapshots(&progress.files);
+                self.board.lock().progress = progress;
             }
             Ok(None) => log::warn!("nothing was recorded: it ended before --delay ran out"),
             Err(error) if error.chain().filter_map(|cause| cause.downcast_ref()).any(is_closed_pipe) => {
                 log::warn!("the reader closed the pipe, so recording has stopped");
             }
-            Err(error) => failure = Some(error),
+            Err(error) => return Err(error),
         }
-        let message = failure.map(|error| format!("{error:#}"));
-        message.iter().for_each(|message| log::error!("{message}"));
-        for reply in self.awaiting_end.drain(..) {
-            let _ = reply.send(message.clone().map_or(Ok(json!({"state": "stopped"})), Err));
-        }
-        message.is_some()
+        cut.map_or(Ok(()), |why| Err(anyhow::Error::msg(why)))
     }
 
     /// The end of the recording is no reason to end the command.
-    async fn wait_for_command(&mut self) -> io::Result<u8> {
-        let mut notice = Some(clock::now() + GRACE);
+    async fn wait_for_job(&mut self, signals: &mut Signals) -> anyhow::Result<u8> {
+        let (since, mut has_said) = (Instant::now(), false);
         loop {
-            let Some(command) = &self.command else { return Ok(0) };
-            if let Some(ended) = command.ended()? {
-                return Ok(command::exit_status(&ended, self.interrupt.map(|(signal, _)| signal)));
+            let Some(job) = &self.job else { return Ok(0) };
+            if job.has_ended() {
+                return job.status(self.interrupt.map(|(signal, _)| signal));
             }
-            let pid = command.pid();
-            tokio::select! {
-                received = self.signals.next() => self.note_signal(received?),
-                () = sleep_until(notice) => {
-                    notice = None;
-                    log::info!("recording is over; waiting for the command (process {pid}) to end, or for Ctrl-C");
-                }
+            if let Some(pid) = job.pid().filter(|_| !has_said && since.elapsed() > GRACE) {
+                has_said = true;
+                log::info!(
+                    "recording is over; waiting for the command (process {pid}) to end, or for Ctrl-C"
+                );
             }
+            let pause = (since.elapsed() / 4).clamp(Duration::from_millis(1), TICK);
+            self.attend(signals, time::sleep(pause)).await?;
         }
     }
 }

@@ -28,7 +28,9 @@ pub struct Triggers {
     after: Duration,
     max_snapshots: usize,
     snapshots: usize,
+    /// The cause of the latest snapshot.
     last: Option<Timestamp>,
+    quiet_until: Timestamp,
     requests: Vec<(Timestamp, &'static str)>,
 }
 
@@ -42,7 +44,8 @@ impl Triggers {
                 .cloned()
         };
         let by_event = events.iter().map(of_event).collect();
-        Self { by_event, after, max_snapshots, snapshots: 0, last: None, requests: Vec::new() }
+        let (snapshots, last, quiet_until, requests) = Default::default();
+        Self { by_event, after, max_snapshots, snapshots, last, quiet_until, requests }
     }
 
     /// The user asks for a snapshot.
@@ -65,19 +68,20 @@ impl Triggers {
             let hits = batch
                 .samples()
                 .filter_map(|sample| Some((sample, self.fired_by(sample, batch.payload(sample))?)));
-            let mut quiet_until = self.last.map(|last| last + self.after.max(QUIET_TIME));
+            let mut quiet_until = self.quiet_until;
             for (sample, trigger) in hits {
-                if quiet_until.is_some_and(|until| sample.time < until) {
+                if sample.time < quiet_until {
                     count(counts, Some(sample.event), false);
                     continue;
                 }
-                quiet_until = Some(sample.time + self.after.max(QUIET_TIME));
+                quiet_until = sample.time + self.after.max(QUIET_TIME);
                 let thread = &batch.tables[sample.thread];
                 let length =
                     trigger.minimum.map_or(String::new(), |_| format!("{} ", human::duration(sample.period)));
                 let text = format!("{}: {length}in {} ({})", trigger.text, thread.comm.lossy(), thread.tid);
                 firings.push((sample.time, Some(sample.event), text));
             }
+            self.quiet_until = quiet_until;
         }
         firings.sort_by_key(|(time, ..)| *time);
         for (time, event, text) in firings {

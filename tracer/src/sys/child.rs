@@ -1,10 +1,12 @@
-//! A command that is forked, then held before its exec while events are opened on it.
+//! What happens to a child between its fork and its exec: above all, being held while events are opened on it.
 
 use std::io::{self, PipeWriter, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::thread::{self, JoinHandle};
+
+use rustix::process::Signal;
 
 use crate::model::Pid;
 
@@ -52,6 +54,41 @@ impl HeldChild {
         let _ = self.gate.write_all(&[0]);
         join(self.spawner)
     }
+}
+
+/// The child leads a session and a process group, by which all that it starts can be found.
+pub fn in_new_session(command: &mut Command) -> &mut Command {
+    // SAFETY: the closure makes one system call.
+    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) }
+}
+
+pub fn is_in_session(process: rustix::process::Pid, session: rustix::process::Pid) -> bool {
+    // SAFETY: the call only returns a number. rustix's own cannot return the 0 of a kernel thread.
+    unsafe { libc::getsid(process.as_raw_pid()) == session.as_raw_pid() }
+}
+
+/// The child keeps our terminal, but `signals` that are sent to our whole process group pass it by. It gets
+/// `parting` when the calling thread ends.
+pub fn shielded<'a>(
+    command: &'a mut Command,
+    signals: &'static [Signal],
+    parting: Signal,
+) -> &'a mut Command {
+    let shield = move || {
+        // Blocked as well as ignored, since an ssh that shares a connection installs handlers regardless.
+        // SAFETY: zero is a valid `sigset_t`, and all these calls are safe after a fork.
+        unsafe {
+            let mut blocked: libc::sigset_t = std::mem::zeroed();
+            for signal in signals {
+                libc::signal(signal.as_raw(), libc::SIG_IGN);
+                libc::sigaddset(&mut blocked, signal.as_raw());
+            }
+            libc::sigprocmask(libc::SIG_BLOCK, &blocked, std::ptr::null_mut());
+        }
+        Ok(rustix::process::set_parent_process_death_signal(Some(parting))?)
+    };
+    // SAFETY: `shield` makes only system calls that are safe after a fork, and does not allocate.
+    unsafe { command.pre_exec(shield) }
 }
 
 fn join(spawner: JoinHandle<io::Result<Child>>) -> io::Result<Child> {

@@ -15,6 +15,7 @@ const TARGET: &str = "What to record (by default COMMAND, or else the whole mach
 const EVENTS: &str = "Events";
 const OUTPUT: &str = "Output";
 const RUNNING: &str = "Leaving it running";
+const REMOTE: &str = "Another machine";
 const TUNING: &str = "Tuning";
 
 /// Record a command, running processes or the whole machine
@@ -135,6 +136,22 @@ pub struct Args {
     /// Listen for `tracer ctl`
     #[arg(long, value_name = "SOCKET", help_heading = RUNNING)]
     pub control: Option<PathBuf>,
+
+    /// Record there, over ssh, and write here
+    #[arg(long, value_name = "[USER@]HOST", value_parser = values::host, help_heading = REMOTE)]
+    pub host: Option<String>,
+    /// How to get there: 'ssh -p 2222 -J gate' [default: ssh]
+    #[arg(long, value_name = "COMMAND", value_parser = values::words, requires = "host", help_heading = REMOTE)]
+    pub ssh: Option<std::vec::Vec<String>>,
+    /// How the shell there runs tracer: /opt/bin/tracer, 'sudo -n tracer' [default: tracer]
+    #[arg(long, value_name = "PATH", requires = "host", help_heading = REMOTE)]
+    pub remote_path: Option<String>,
+    /// Both ends give up after hearing nothing for T [default: 30s]
+    #[arg(long, value_name = "T", value_parser = values::length, requires = "host", help_heading = REMOTE)]
+    pub link_timeout: Option<Duration>,
+    /// Be the far end of --host, on standard input and output
+    #[arg(long, hide = true, exclusive = true)]
+    pub serve: bool,
 
     /// The size of each CPU's ring, in pages or with a unit [default: from the event rate]
     #[arg(short, long, value_name = "N|SIZE", value_parser = values::ring, help_heading = TUNING)]

@@ -4,6 +4,7 @@ mod args;
 mod values;
 mod when;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -17,23 +18,75 @@ use crate::capture::{Request, Target, topology};
 use crate::event;
 use crate::filter::Filter;
 use crate::model::{CallGraph, Cpu, Pid, Rate, Tid};
-use crate::record::{self, CannotRun, Options};
+pub use crate::record::FAILED;
+use crate::record::remote::{self, FarEnd, Route};
+use crate::record::{self, CannotRun, Delivery, Options, Snapshots};
 use crate::store::{self, Destination, Layout, Retention};
 use crate::sys::procfs;
 
-/// tracer itself failed, or its command line is wrong. The statuses below belong to the command.
-pub const FAILED: u8 = 125;
+const LINK_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn run(args: Args) -> ExitCode {
+    ExitCode::from(exit_status(if args.serve { serve() } else { record(args) }))
+}
+
+fn exit_status(outcome: anyhow::Result<u8>) -> u8 {
+    outcome.unwrap_or_else(|error| {
+        log::error!("{error:#}");
+        error.downcast_ref().map_or(FAILED, CannotRun::status)
+    })
+}
+
+fn set_verbosity(args: &Args) {
     log::set_max_level(match (args.verbose, args.quiet) {
         (1.., _) => log::LevelFilter::Debug,
         (0, true) => log::LevelFilter::Warn,
         (0, false) => log::LevelFilter::Info,
     });
-    ExitCode::from(options(args).and_then(record::run).unwrap_or_else(|error| {
-        log::error!("{error:#}");
-        error.downcast_ref().map_or(FAILED, CannotRun::status)
-    }))
+}
+
+fn record(args: Args) -> anyhow::Result<u8> {
+    set_verbosity(&args);
+    let delivery = delivery(&args)?;
+    let Some(host) = args.host else { return record::run(options(args)?, delivery) };
+    let route = Route {
+        host,
+        ssh: args.ssh.unwrap_or_else(|| vec!["ssh".into()]),
+        program: args.remote_path.unwrap_or_else(|| "tracer".into()),
+        timeout: args.link_timeout.unwrap_or(LINK_TIMEOUT),
+    };
+    remote::run(route, !args.command.is_empty(), delivery)
+}
+
+/// The far end gets the whole command line that the user typed, and heeds the part that says what to record.
+fn serve() -> anyhow::Result<u8> {
+    let (mut far_end, words) = FarEnd::accept()?;
+    let outcome = parse_again(words).and_then(|args| {
+        set_verbosity(&args);
+        let (delivery, place) =
+            (delivery(&args)?, format!("on {}", args.host.as_deref().unwrap_or_default()));
+        options(args).and_then(|options| far_end.record(options, delivery)).context(place)
+    });
+    Ok(far_end.exit(exit_status(outcome)))
+}
+
+fn parse_again(words: Vec<OsString>) -> anyhow::Result<Args> {
+    let failure =
+        concat!("the remote tracer, version ", env!("CARGO_PKG_VERSION"), ", refuses the command line");
+    match super::parse(words).context(failure)?.command {
+        super::Command::Record(args) => Ok(*args),
+        _ => bail!(failure),
+    }
+}
+
+fn snapshots(args: &Args) -> Snapshots {
+    Snapshots { after: args.after.unwrap_or_default(), most: args.max_snapshots as usize }
+}
+
+fn delivery(args: &Args) -> anyhow::Result<Delivery> {
+    let store = store_options(args, when::longest(&args.when)?)?;
+    let snapshots = matches!(store.retention, Retention::Latest { .. }).then(|| snapshots(args));
+    Ok(Delivery { store, snapshots, control: args.control.clone() })
 }
 
 fn options(args: Args) -> anyhow::Result<Options> {
@@ -52,7 +105,6 @@ fn options(args: Args) -> anyhow::Result<Options> {
         off_cpu.is_none() || args.cpus.is_none(),
         "blocked time cannot be recorded with -C: a wait may begin on one CPU and end on another; use --filter 'cpu == N'"
     );
-    let store = store_options(&args, when.longest)?;
     let delay = args.delay.unwrap_or_default();
     let request = Request {
         mode: args.mode,
@@ -74,17 +126,14 @@ fn options(args: Args) -> anyhow::Result<Options> {
     };
     Ok(Options {
         request,
+        snapshots: snapshots(&args),
         command: args.command,
-        store,
         symbols: !args.no_symbols,
         delay,
         duration: args.duration,
         affinity: args.affinity,
         realtime: args.realtime,
         triggers: when.triggers,
-        after: args.after.unwrap_or_default(),
-        max_snapshots: args.max_snapshots as usize,
-        control: args.control,
     })
 }
 

@@ -79,6 +79,22 @@ pub fn call_graph(text: &str) -> Result<(CallGraph, Option<u32>), String> {
     }
 }
 
+pub fn host(text: &str) -> Result<String, String> {
+    match text.trim() {
+        text if text.split('@').any(str::is_empty) => Err("expected HOST or USER@HOST".into()),
+        text if text.split('@').any(|part| part.starts_with('-')) => {
+            Err("ssh would take it for an option; give options with --ssh".into())
+        }
+        text => Ok(text.into()),
+    }
+}
+
+/// A command, split as a shell would.
+pub fn words(text: &str) -> Result<Vec<String>, String> {
+    let words = shlex::split(text).ok_or("a quote is not closed")?;
+    if words.is_empty() { Err("it is empty".into()) } else { Ok(words) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

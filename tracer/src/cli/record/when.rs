@@ -25,8 +25,6 @@ pub struct When {
     pub timed_functions: Vec<TimedFunction>,
     /// The shortest wait that must be recorded for `blocked`.
     pub least_wait: Option<Duration>,
-    /// The longest of the limits; `None` without any trigger.
-    pub longest: Option<Duration>,
 }
 
 fn without_keyword<'a>(text: &'a str, keyword: &str) -> Option<&'a str> {
@@ -69,6 +67,17 @@ fn form(text: &str) -> anyhow::Result<Form<'_>> {
     }))
 }
 
+/// The longest stall that a trigger waits for; `None` without any trigger. It looks nothing up on this machine.
+pub fn longest(texts: &[String]) -> anyhow::Result<Option<Duration>> {
+    texts.iter().try_fold(None, |longest, text| {
+        let stall = match form(text).with_context(|| format!("--when '{text}'"))? {
+            Form::Slow { limit, .. } | Form::Blocked { limit } => limit,
+            Form::Event { .. } | Form::Signal => Duration::ZERO,
+        };
+        Ok(longest.max(Some(stall)))
+    })
+}
+
 /// `recorded` are the events of `-e`.
 pub fn parse(texts: &[String], recorded: &[EventSpec]) -> anyhow::Result<When> {
     let mut when = When::default();
@@ -102,15 +111,14 @@ pub fn parse(texts: &[String], recorded: &[EventSpec]) -> anyhow::Result<When> {
                             None => by_event.push((parts.to_vec(), vec![condition])),
                         }
                     }
-                    return Ok(Duration::ZERO);
+                    return Ok(());
                 }
-                Form::Signal => return Ok(Duration::ZERO),
+                Form::Signal => return Ok(()),
             };
             when.triggers.push(Trigger { text: text.trim().into(), event, minimum: Some(minimum) });
-            Ok(minimum)
+            Ok(())
         };
-        let stall = add().with_context(|| format!("--when '{text}'"))?;
-        when.longest = when.longest.max(Some(stall));
+        add().with_context(|| format!("--when '{text}'"))?;
     }
     for (parts, conditions) in by_event {
         let condition =

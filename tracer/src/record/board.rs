@@ -1,0 +1,33 @@
+//! How the recording stands, for the live line and `tracer ctl`.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::recorder::State;
+use crate::model::Timestamp;
+use crate::store::Progress;
+use crate::view::Tally;
+
+#[derive(Clone, Default)]
+pub struct Status {
+    pub state: State,
+    pub duration_ns: u64,
+    pub total: Tally,
+    pub progress: Progress,
+    /// When each snapshot was triggered. The files of those that are whole are in `progress`, in this order.
+    pub causes: Vec<Timestamp>,
+    /// How it went, once the last file is closed.
+    pub ending: Option<Result<(), String>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Board(Arc<Mutex<Status>>);
+
+impl Board {
+    pub fn lock(&self) -> MutexGuard<'_, Status> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn read(&self) -> Status {
+        self.lock().clone()
+    }
+}

@@ -1,0 +1,199 @@
+//! The far end: a local recording whose output and control are the link, and which dies with it.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, BufReader, IsTerminal, PipeReader, Read};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStringExt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use crossbeam_channel::Sender;
+use rustix::process::{Pid, Signal};
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::wire::{self, Frame, Impatient, ToFar, ToNear};
+use super::{greeting, path_of, spawn};
+use crate::record::command::{self, Streams};
+use crate::record::local::Local;
+use crate::record::recorder::Directive;
+use crate::record::session::Session;
+use crate::record::{Delivery, FAILED, Options};
+use crate::store::{self, Destination, Layout, Prepared, Retention};
+
+/// Between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_secs(2);
+/// How long the command line may take to come.
+const OPENING: Duration = Duration::from_secs(60);
+/// As much as a pipe holds.
+const PIPE_BYTES: usize = 64 << 10;
+
+pub struct FarEnd {
+    /// Until there is a session to direct.
+    input: Option<BufReader<Impatient<File>>>,
+    messages: Sender<ToNear>,
+    bulk: Sender<Frame<ToNear>>,
+    pumps: Vec<JoinHandle<()>>,
+    is_over: Arc<AtomicBool>,
+    dependants: Dependants,
+}
+
+impl FarEnd {
+    /// Greets the near end, and gives its command line.
+    pub fn accept() -> anyhow::Result<(Self, Vec<OsString>)> {
+        ensure!(
+            !io::stdin().is_terminal() && !io::stdout().is_terminal(),
+            "the link is a terminal, which would garble the recording; use --ssh 'ssh -T'"
+        );
+        let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        let mut input =
+            Impatient::buffered(File::from(io::stdin().as_fd().try_clone_to_owned()?), Some(OPENING));
+        greeting::write(&mut output)?;
+        let Frame::Message(ToFar::Begin { words, timeout }) =
+            Frame::read(&mut input).context("no command line came over the link")?
+        else {
+            bail!("the link did not begin with a command line")
+        };
+        input.get_mut().timeout = Some(timeout);
+
+        let (messages, to_say) = crossbeam_channel::unbounded();
+        // With no room in between, a slow link holds up the store, and in the end the rings, which count.
+        let (bulk, to_carry) = crossbeam_channel::bounded(0);
+        let dependants = Dependants::default();
+        let doomed = dependants.clone();
+        spawn("speak", move || {
+            wire::speak(output, &to_say, &to_carry, timeout).map_err(|_| doomed.abandon())
+        })?;
+        let (pumps, is_over) = Default::default();
+        let far_end = Self { input: Some(input), messages, bulk, pumps, is_over, dependants };
+        Ok((far_end, words.into_iter().map(OsString::from_vec).collect()))
+    }
+
+    /// `asked` is what the near end will do with the recording.
+    pub fn record(&mut self, mut options: Options, asked: Delivery) -> anyhow::Result<u8> {
+        let ((recording, sink), (output, command_output)) = (io::pipe()?, io::pipe()?);
+        let store = store::Options {
+            destination: Destination::Path(path_of(&sink)),
+            level: if asked.store.level == 0 { store::DEFAULT_LEVEL } else { asked.store.level },
+            layout: Layout::Merged,
+            retention: Retention::All,
+            ..asked.store
+        };
+        let prepared = Prepared::new(store.clone())?;
+        drop(sink);
+        let delivery = Delivery { store, control: None, ..asked };
+        let held = command::hold(&mut options, Streams::Detached(command_output))?;
+        *self.dependants.lock() = held.as_ref().and_then(|held| Pid::from_raw(held.child.pid().0 as i32));
+        self.pump(recording, Frame::Recording)?;
+        self.pump(output, Frame::Output)?;
+
+        let mut session = Session::new(&delivery);
+        session.is_far_end = true;
+        if let Some(input) = self.input.take() {
+            let (directives, answers) = (session.directives.clone(), self.messages.clone());
+            let dependants = self.dependants.clone();
+            spawn("listen", move || listen(input, &directives, &answers).map_err(|_| dependants.abandon()))?;
+        }
+        session.run(|board| Local::start(&options, &delivery, prepared, held, board))
+    }
+
+    /// Carries all that comes out of `pipe`, and then an empty frame.
+    fn pump(&mut self, mut pipe: PipeReader, frame: fn(Vec<u8>) -> Frame<ToNear>) -> io::Result<()> {
+        let (bulk, is_over) = (self.bulk.clone(), self.is_over.clone());
+        self.pumps.push(spawn("pump", move || {
+            let (mut buffer, mut is_last) = (vec![0; PIPE_BYTES], false);
+            // What the command leaves behind may hold the pipe open for ever, so its end is not waited for.
+            while !is_last {
+                is_last = is_over.load(Ordering::Acquire);
+                if wire::is_readable(&pipe, Some(Duration::from_millis(100))).unwrap_or(true) {
+                    let Ok(len @ 1..) = pipe.read(&mut buffer) else { break };
+                    let _ = bulk.send(frame(buffer[..len].to_vec()));
+                }
+            }
+            let _ = bulk.send(frame(Vec::new()));
+        })?);
+        Ok(())
+    }
+
+    /// Sends what is left, and then the exit status, which it gives back.
+    pub fn exit(self, status: u8) -> u8 {
+        // What a command leaves behind when it ends by itself is its own affair, as it is without a link.
+        *self.dependants.lock() = None;
+        self.is_over.store(true, Ordering::Release);
+        self.pumps.into_iter().for_each(|pump| drop(pump.join()));
+        // The speaker takes a frame only once it has written the one before.
+        for frame in [Frame::Message(ToNear::Exit(status)), Frame::Beat] {
+            let _ = self.bulk.send(frame);
+        }
+        status
+    }
+}
+
+/// Ends only when the link does.
+fn listen(
+    mut input: impl Read,
+    directives: &UnboundedSender<Directive>,
+    answers: &Sender<ToNear>,
+) -> io::Result<()> {
+    loop {
+        let directive = match Frame::read(&mut input)? {
+            Frame::Message(ToFar::Steer(steering)) => {
+                let answers = answers.clone();
+                Directive::Steer(
+                    steering,
+                    Box::new(move |steered| drop(answers.send(ToNear::Answer(steered)))),
+                )
+            }
+            Frame::Message(ToFar::Interrupt(signal)) => {
+                Directive::Interrupt(Signal::from_named_raw(signal).ok_or(io::ErrorKind::InvalidData)?)
+            }
+            Frame::Message(ToFar::Stop) => Directive::Stop,
+            _ => continue,
+        };
+        let _ = directives.send(directive);
+    }
+}
+
+/// The processes that must not outlive the link: the session that the command leads.
+#[derive(Clone, Default)]
+struct Dependants(Arc<Mutex<Option<Pid>>>);
+
+impl Dependants {
+    fn lock(&self) -> MutexGuard<'_, Option<Pid>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Ends them and this process, whose other threads may be stuck on the link. The kernel closes the events.
+    fn abandon(&self) {
+        // Held to the end, so that the main thread cannot exit first.
+        let session = self.lock();
+        if let Some(session) = *session {
+            let deadline = Instant::now() + GRACE;
+            signal_session(session, Signal::TERM);
+            while members(session).next().is_some() && Instant::now() < deadline {
+                thread::sleep(Duration::from_millis(50));
+            }
+            signal_session(session, Signal::KILL);
+        }
+        std::process::exit(FAILED.into());
+    }
+}
+
+fn members(session: Pid) -> impl Iterator<Item = Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
+    pids.filter(move |&pid| crate::sys::child::is_in_session(pid, session))
+}
+
+/// Group by group, which catches a child that is forked meanwhile.
+fn signal_session(session: Pid, signal: Signal) {
+    let mut groups: Vec<_> = members(session).flat_map(|pid| rustix::process::getpgid(Some(pid))).collect();
+    groups.sort_by_key(|group| group.as_raw_nonzero());
+    groups.dedup();
+    for group in groups {
+        let _ = rustix::process::kill_process_group(group, signal);
+    }
+}

@@ -1,0 +1,44 @@
+//! `--host`: a recorder at the far end of an ssh link, and the files at the near end.
+//!
+//! The near end runs `ssh HOST 'tracer record --serve'` and sends its own command line down the link, so no
+//! shell ever sees an argument. Each end then runs a session. The far one samples and streams an ordinary
+//! recording; the near one decodes that and stores it as it would its own.
+
+mod far;
+mod greeting;
+mod link;
+mod near;
+mod receive;
+mod wire;
+
+use std::io;
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+pub use far::FarEnd;
+pub use near::run;
+
+/// How to reach the recorder.
+pub struct Route {
+    pub host: String,
+    /// At least one word.
+    pub ssh: Vec<String>,
+    /// For the remote shell.
+    pub program: String,
+    /// How long a silence means that the link is dead.
+    pub timeout: Duration,
+}
+
+/// A name by which the store or the reader can open one end of a pipe.
+fn path_of(end: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", end.as_raw_fd()).into()
+}
+
+fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
+    thread::Builder::new().name(name.into()).spawn(work)
+}

@@ -1,0 +1,55 @@
+//! Decoding the recording that a link carries, into the same output that a local one gets.
+
+use std::io::PipeReader;
+use std::time::Duration;
+
+use anyhow::anyhow;
+
+use super::{path_of, wire};
+use crate::model::{Description, Source};
+use crate::read;
+use crate::record::board::Board;
+use crate::record::local::command_line;
+use crate::record::output::{Outcome, Output};
+use crate::record::recorder::State;
+use crate::store::Prepared;
+
+pub struct Receiver {
+    pub host: String,
+    pub prepared: Prepared,
+    /// `None` when no history is kept.
+    pub after: Option<Duration>,
+    pub board: Board,
+}
+
+impl Receiver {
+    /// `Ok(None)` when nothing came at all.
+    pub fn run(self, pipe: PipeReader) -> anyhow::Result<Option<Outcome>> {
+        let Self { host, prepared, after, board } = self;
+        wire::is_readable(&pipe, None)?;
+        if rustix::io::ioctl_fionread(&pipe)? == 0 {
+            return Ok(None);
+        }
+        let mut source = read::open(&path_of(&pipe))
+            .map_err(|error| anyhow!("cannot read the recording from {host}: {}", error.root_cause()))?;
+        drop(pipe);
+        match &mut board.lock().state {
+            state @ State::Waiting => *state = State::Recording,
+            State::Recording | State::Paused => {}
+        }
+        let description = Description { command_line: command_line(), ..source.description().clone() };
+        let mut output = Output::new(prepared, description, after, board);
+        Ok(Some(match copy(&mut *source, &mut output) {
+            Ok(()) if source.status().damage.is_empty() => output.finish(),
+            Ok(()) => output.cut_short(&format!("the recording from {host} broke off, and is not whole")),
+            Err(error) => output.abandon(error),
+        }))
+    }
+}
+
+fn copy(source: &mut dyn Source, output: &mut Output) -> anyhow::Result<()> {
+    while let Some(batch) = source.next_batch()? {
+        output.write(batch)?;
+    }
+    Ok(())
+}
