@@ -106,7 +106,7 @@ impl Output {
         let (until, clock) = (self.totals.end, self.totals.description.start);
         let records = vec![Record::Mark(Mark::new(until, MarkKind::Warning, why))];
         match self.write(&mut Batch { records, until, clock, ..Batch::default() }) {
-            Ok(()) => Outcome { cut: Some(why.into()), ..self.close(Store::finish) },
+            Ok(()) => Outcome { cut: Some(why.into()), ..self.close(Store::abandon) },
             Err(error) => self.abandon(error),
         }
     }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, BufReader, IsTerminal, PipeReader, Read};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -16,7 +16,7 @@ use rustix::process::{Pid, Signal};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::wire::{self, Frame, Impatient, ToFar, ToNear};
-use super::{greeting, path_of, spawn};
+use super::{greeting, spawn};
 use crate::record::command::{self, Streams};
 use crate::record::local::Local;
 use crate::record::recorder::Directive;
@@ -76,7 +76,7 @@ impl FarEnd {
     pub fn record(&mut self, mut options: Options, asked: Delivery) -> anyhow::Result<u8> {
         let ((recording, sink), (output, command_output)) = (io::pipe()?, io::pipe()?);
         let store = store::Options {
-            destination: Destination::Path(path_of(&sink)),
+            destination: Destination::Path(format!("/proc/self/fd/{}", sink.as_raw_fd()).into()),
             level: if asked.store.level == 0 { store::DEFAULT_LEVEL } else { asked.store.level },
             layout: Layout::Merged,
             retention: Retention::All,

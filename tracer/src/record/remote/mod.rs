@@ -12,8 +12,6 @@ mod receive;
 mod wire;
 
 use std::io;
-use std::os::fd::AsRawFd;
-use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -29,11 +27,6 @@ pub struct Route {
     pub program: String,
     /// How long a silence means that the link is dead.
     pub timeout: Duration,
-}
-
-/// A name by which the store or the reader can open one end of a pipe.
-fn path_of(end: &impl AsRawFd) -> PathBuf {
-    format!("/proc/self/fd/{}", end.as_raw_fd()).into()
 }
 
 fn spawn<T: Send + 'static>(

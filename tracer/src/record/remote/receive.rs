@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 
-use super::{path_of, wire};
+use super::wire;
 use crate::model::{Description, Source};
 use crate::read;
 use crate::record::board::Board;
@@ -30,9 +30,8 @@ impl Receiver {
         if rustix::io::ioctl_fionread(&pipe)? == 0 {
             return Ok(None);
         }
-        let mut source = read::open(&path_of(&pipe))
+        let mut source = read::open_stream(Box::new(pipe))
             .map_err(|error| anyhow!("cannot read the recording from {host}: {}", error.root_cause()))?;
-        drop(pipe);
         match &mut board.lock().state {
             state @ State::Waiting => *state = State::Recording,
             State::Recording | State::Paused => {}
