@@ -62,6 +62,13 @@ pub fn parse(arguments: &[String]) -> anyhow::Result<Vec<EventSpec>> {
     Machine::this().parse(arguments)
 }
 
+/// As [`parse`], on the made-up machine whose sysfs and tracefs are both in `root`.
+#[cfg(fuzzing)]
+pub fn parse_under(root: &std::path::Path, arguments: &[String]) -> anyhow::Result<Vec<EventSpec>> {
+    let tracepoints = Ok(Tracepoints::new(Tracefs::at(root)?)).into();
+    Machine { pmus: Pmus::under(root), tracepoints }.parse(arguments)
+}
+
 /// Plain probes on a function's first instruction and on each instruction that leaves it. A call ends at the
 /// first exit that its thread hits with the stack pointer of the entry. Other hits mean nothing: a function
 /// that this one ends by jumping to has its exits here too, and may have other callers.

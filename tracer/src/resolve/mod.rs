@@ -8,7 +8,7 @@ mod inlines;
 mod kallsyms;
 mod kernel;
 mod namer;
-mod perf_map;
+pub mod perf_map;
 mod process;
 mod ranges;
 mod stacks;
@@ -17,7 +17,7 @@ mod tests;
 mod unwind;
 #[path = "../sys/vdso.rs"]
 mod vdso;
-mod warnings;
+pub mod warnings;
 
 use std::time::Duration;
 

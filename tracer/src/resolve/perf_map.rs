@@ -153,7 +153,7 @@ impl PerfMap {
     }
 
     /// Adds the whole lines of `input`, which were written by `written`, and returns their length.
-    fn add_lines(&mut self, mut input: impl BufRead, written: Timestamp) -> Result<u64> {
+    pub fn add_lines(&mut self, mut input: impl BufRead, written: Timestamp) -> Result<u64> {
         let (mut line, mut used, mut begun) = (Vec::new(), 0, 0);
         while input.by_ref().take(MAX_LINE).read_until(b'\n', &mut line)? > 0 {
             if line.ends_with(b"\n") {
@@ -198,7 +198,10 @@ fn parse_line(line: &[u8]) -> Option<(Range<u64>, &[u8])> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::format::synthetic::seeded;
 
     fn read(map: &mut PerfMap, text: &str, written: u64, read_at: u64) -> u64 {
         let used = map.add_lines(text.as_bytes(), Timestamp(written)).unwrap();
@@ -229,5 +232,23 @@ mod tests {
         assert_eq!(read(&mut map, &format!("{whole}30 10 half"), 1, 2), whole.len() as u64);
         assert_eq!(name(&mut map, 0x1f, 2).unwrap(), "JS:*a b.js:1");
         assert_eq!(name(&mut map, 0x30, 2), None);
+    }
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn any_text_is_taken_up_to_its_last_line_end_and_the_last_line_wins(
+            noise in r"((0x)?([0-9a-f]{0,3}|f{15,17})[ \t]{0,2}[-é\x00]?\r?\n?){0,30}",
+            (start, size) in (0..0x1000u64, 1..0x100u64),
+            unfinished in "[0-9a-f ]{0,12}",
+        ) {
+            let mut map = PerfMap::default();
+            let whole = format!("{noise}\n{start:x} {size:x} last\n");
+            prop_assert_eq!(read(&mut map, &format!("{whole}{unfinished}"), 1, 2), whole.len() as u64);
+            let is_last = |address| name(&mut map, address, 2).as_deref() == Some("last");
+            let edges = [start.wrapping_sub(1), start, start + size - 1, start + size];
+            prop_assert_eq!(edges.map(is_last), [false, true, true, false]);
+        }
     }
 }
