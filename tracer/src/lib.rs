@@ -14,6 +14,8 @@ mod event;
 mod export;
 mod filter;
 mod format;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod import;
 mod merge;
 mod model;

@@ -21,7 +21,7 @@ pub struct Args {
 enum Check {
     /// Formatting of all Rust code
     Rustfmt,
-    /// Clippy, on all userspace code and tests
+    /// Clippy, on all userspace code, tests and fuzz targets
     Clippy,
     /// Clippy, on the BPF programs
     Bpf,
@@ -42,7 +42,7 @@ pub fn run(args: &Args) -> Result<()> {
 pub fn add_steps(args: &Args, steps: &mut Steps) {
     for check in if args.checks.is_empty() { Check::value_variants() } else { &args.checks } {
         steps.run(&format!("lint {check:?}").to_lowercase(), || match check {
-            Check::Rustfmt => cargo(["fmt", "--all", "--check"]).run(),
+            Check::Rustfmt => rustfmt(),
             Check::Clippy => clippy(),
             Check::Bpf => ebpf::cargo(&Compiler::find()?, "clippy")?.args(["--", "-Dwarnings"]).run(),
             Check::Python => ruff_and_mypy(),
@@ -52,12 +52,18 @@ pub fn add_steps(args: &Args, steps: &mut Steps) {
     }
 }
 
+fn rustfmt() -> Result<()> {
+    cargo(["fmt", "--all", "--check"]).run()?;
+    cargo(["fmt", "--manifest-path=fuzz/Cargo.toml", "--check"]).run()
+}
+
 /// tracer goes apart from the rest, so that its dependencies have the features that a user's build gives them.
 fn clippy() -> Result<()> {
     for packages in [&["-ptracer", "-ptracer-common"], &["-ptracer-tests", "-pxtask"]] {
         cargo(["clippy", "--locked", "--all-targets"]).args(packages).args(["--", "-Dwarnings"]).run()?;
     }
-    Ok(())
+    // Flags after `--` reach only our own crates, so no dependency is checked again.
+    cargo(["clippy", "--locked", "-ptracer", "--lib", "--", "-Dwarnings", "--cfg=fuzzing"]).run()
 }
 
 fn ruff_and_mypy() -> Result<()> {

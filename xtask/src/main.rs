@@ -3,6 +3,7 @@
 mod bench;
 mod dist;
 mod ebpf;
+mod fuzz;
 mod install;
 mod lint;
 mod process;
@@ -33,6 +34,8 @@ enum Task {
     },
     /// Run end-to-end tests under QEMU, on Debian's kernels
     Vm(vm::Args),
+    /// Fuzz the parsers
+    Fuzz(fuzz::Args),
     /// Measure tracer against perf
     Bench(bench::Args),
     /// Make a tarball and a .deb in target/dist
@@ -63,6 +66,7 @@ fn main() -> ExitCode {
         Task::BuildEbpf { check: false } => ebpf::rebuild(),
         Task::BuildEbpf { check: true } => ebpf::check(),
         Task::Vm(args) => vm::run(&args),
+        Task::Fuzz(args) => fuzz::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Dist(profile) => dist::run(profile).map(drop),
         Task::CheckInstall(profile) => install::check(profile),

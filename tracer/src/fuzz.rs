@@ -1,0 +1,233 @@
+//! What `cargo xtask fuzz` runs: a function for each of our parsers, which takes any bytes and panics on a bug.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::LazyLock;
+
+use tracer_common::filter::{Facts, Test, Verdict, subject};
+
+use crate::capture::ring::{Copier, Layout, Parser, Role, Routes};
+use crate::filter::Filter;
+use crate::format::{Block, BlockKind, FileHeader, Header, MARKER, VERSION};
+use crate::merge::Chunk;
+use crate::model::{Batch, Cpu, Description, Event, EventId, EventKind, Rate, Sample, Timestamp, unsigned};
+use crate::record::control::Request;
+use crate::resolve::perf_map::PerfMap;
+use crate::resolve::warnings::Warnings;
+use crate::sys::ring::Unread;
+use crate::view::report::{Key, Options, Report};
+use crate::view::script::TextArg;
+use crate::view::{Summary, info, json, missing, script};
+use crate::{event, read};
+
+/// The target that `xtask/src/fuzz.rs` knows by this name.
+pub fn target(name: &str) -> Option<fn(&[u8])> {
+    Some(match name {
+        "file" => file,
+        "blocks" => |input| file(&resealed(input)),
+        "ring" => ring,
+        "filter" => filter,
+        "event" => event_name,
+        "tracepoint" => tracepoint_format,
+        "perf-map" => perf_map,
+        "control" => control_request,
+        _ => return None,
+    })
+}
+
+/// Panics on a control character other than a line end or a tab.
+struct Terminal;
+
+impl Write for Terminal {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let text = String::from_utf8_lossy(bytes);
+        assert!(!text.contains(|c: char| c.is_control() && c != '\n' && c != '\t'), "printed {text:?}");
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn shown<T>(outcome: anyhow::Result<T>) -> Option<T> {
+    outcome.map_err(|error| write!(Terminal, "{error:#}")).ok()
+}
+
+fn file(input: &[u8]) {
+    shown(view(input));
+}
+
+/// Reads a file as one of the commands does. The checksum chooses which, so that an input always does the same.
+fn view(file: &[u8]) -> anyhow::Result<()> {
+    let source = &mut *read::open_stream(Box::new(io::Cursor::new(file.to_vec())))?;
+    let (origin, out) = (source.description().start.monotonic, &mut Terminal);
+    match crc32fast::hash(file) % 5 {
+        choice @ (0 | 1) => script::write(source, origin, choice == 0, out)?,
+        choice @ (2 | 3) => {
+            let options = Options { keys: vec![Key::Comm, Key::Symbol], tree: choice == 2, rows: Some(25) };
+            let report = Report::read(source, origin, options)?;
+            json::write_line(out, &report.json())?;
+            report.write_text(out)?;
+        }
+        _ => {
+            let summary = Summary::read(source, origin, |_| {})?;
+            json::write_line(out, &summary.json())?;
+            info::write(&summary, out)?;
+        }
+    }
+    Ok(out.write_all(missing::damage(&source.status(), Some(origin)).concat().as_bytes())?)
+}
+
+/// The file with a block at each marker of `input`, whose lengths, numbers and checksums are made right, so
+/// that a mutation reaches the decoders of sections.
+fn resealed(input: &[u8]) -> Vec<u8> {
+    let bounds: Vec<_> = memchr::memmem::find_iter(input, &MARKER).chain([input.len()]).collect();
+    let pieces = bounds.windows(2).filter_map(|pair| input[pair[0]..pair[1]].split_at_checked(Header::LEN));
+    let mut file = FileHeader::encode(VERSION);
+    for (sequence, (header, body)) in (0..).zip(pieces) {
+        let compressed = header[5] == 1;
+        let block = Block {
+            kind: [BlockKind::Trailer, BlockKind::Head, BlockKind::Data][usize::from(header[4] % 3)],
+            compressed,
+            content_len: if compressed { unsigned(&header[34..38]) as usize } else { body.len() },
+            from: Timestamp(unsigned(&header[18..26])),
+            until: Timestamp(unsigned(&header[26..34])),
+            body: body.to_vec().into(),
+        };
+        file.extend(block.header(0, sequence));
+        file.extend(body);
+    }
+    file
+}
+
+/// A word that gives the layout and where the ring wraps, and then the ring. A record's id chooses its role.
+fn ring(input: &[u8]) {
+    let Some((&[shape, wrap, ..], records)) = input.split_first_chunk::<8>() else { return };
+    let has = |bit: u8| shape >> bit & 1 != 0;
+    let layouts = [
+        Role::Sample(EventId(0)),
+        Role::Sample(EventId(1)),
+        Role::Tagged,
+        Role::Sideband,
+        Role::Switches(Some(EventId(2))),
+        Role::SwitchStack,
+        Role::Waking { tid_offset: 24 },
+        Role::CallEntry(EventId(3)),
+        Role::CallExit(EventId(3)),
+    ]
+    .map(|role| Layout {
+        has_period: has(0),
+        has_chain: has(1),
+        has_payload: has(2),
+        register_mask: if has(3) || has(4) { 0b101 } else { 0 },
+        stack_bytes: if has(4) { 64 } else { 0 },
+        sees_outsiders: has(5),
+        ..Layout::new(role)
+    });
+    let mut routes = Routes::default();
+    (0..2 * layouts.len()).for_each(|id| routes.add(id as u64, (id % layouts.len()) as u32));
+    if has(6) {
+        routes.expect_twins();
+    }
+
+    let words: Vec<_> = records.chunks_exact(8).map(unsigned).collect();
+    let (first, second) = words.split_at(words.len().min(wrap.into()));
+    let mut chunk = Chunk::default();
+    Copier { layouts: &layouts, chunk: &mut chunk, urgent: &mut Vec::new(), sheds_stacks: has(7) }.copy(
+        Unread(first, second),
+        Cpu(1),
+        &mut routes,
+    );
+    assert!(chunk.words.len() <= 2 * words.len());
+
+    let kinds = [EventKind::Clock, EventKind::Tracepoint, EventKind::Wait, EventKind::Call];
+    let events = kinds.map(|kind| Event { kind, rate: Rate::Period(3), ..Event::default() });
+    let parser = Parser::new(layouts.to_vec(), &events, &[None; 4]);
+    for &entry in &chunk.entries {
+        assert!(parser.parse(chunk.record(entry)).is_none_or(|(_, observation)| observation.cpu == Cpu(1)));
+    }
+}
+
+/// Text up to the first NUL, and the bytes after it.
+fn text_and_payload(input: &[u8]) -> (String, &[u8]) {
+    let mut parts = input.splitn(2, |&byte| byte == 0);
+    (String::from_utf8_lossy(parts.next().unwrap_or_default()).into(), parts.next().unwrap_or_default())
+}
+
+/// A kernel that knows a sample's pid and CPU, and nothing else.
+struct FewFacts<'a>(&'a Batch, &'a Sample);
+
+impl Facts for FewFacts<'_> {
+    fn number(&mut self, subject: u8) -> Option<u64> {
+        match subject {
+            subject::PID => Some(self.0.tables[self.1.thread].pid.0.into()),
+            subject::CPU => Some(self.1.cpu.0.into()),
+            _ => None,
+        }
+    }
+
+    fn integer(&mut self, _: u16, _: u16) -> Option<u64> {
+        None
+    }
+
+    fn matches(&mut self, _: &Test) -> Option<bool> {
+        None
+    }
+}
+
+fn filter(input: &[u8]) {
+    static EXAMPLE: LazyLock<(Description, Batch)> = LazyLock::new(|| {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/conformance/v1/plain.data");
+        let mut source = read::open(path.as_ref()).expect("the example opens");
+        let batch = std::mem::take(source.next_batch().ok().flatten().expect("the example has records"));
+        (source.description().clone(), batch)
+    });
+    let (Description { events, .. }, batch) = &*EXAMPLE;
+    let (text, payload) = text_and_payload(input);
+    let Some(filter) = shown(Filter::parse(&text)) else { return };
+    shown(filter.check(events));
+    let (mut matcher, kernel) = (filter.matcher(events), filter.for_kernel(events, |_| Some(1)));
+    for sample in batch.samples() {
+        let early = kernel.tables[sample.event.index()].evaluate(kernel.steps, &mut FewFacts(batch, sample));
+        let verdict = matcher.verdict(&batch.tables, sample, batch.payload(sample));
+        assert!(early == Verdict::Undecided || early == verdict, "{early:?} in the kernel, then {verdict:?}");
+        matcher.verdict(&batch.tables, sample, payload);
+    }
+}
+
+/// The made-up machine has no uprobe PMU, so no name leads to a binary.
+fn event_name(input: &[u8]) {
+    let machine = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../fuzz/machine"));
+    let text = String::from_utf8_lossy(input);
+    let _ = event::parse_cpu_list(&text, Cpu(63));
+    shown(event::parse_under(machine, &[text.into()]));
+}
+
+fn tracepoint_format(input: &[u8]) {
+    let (text, payload) = text_and_payload(input);
+    for field in event::parse_format(&text).unwrap_or_default() {
+        for value in [payload, input].into_iter().filter_map(|payload| field.value(payload)) {
+            let _ = write!(Terminal, "{}={}", field.name, TextArg(value));
+        }
+    }
+}
+
+/// Each NUL ends what one read of the file finds.
+fn perf_map(input: &[u8]) {
+    let (mut map, mut warnings) = (PerfMap::default(), Warnings::default());
+    for (time, lines) in (1..).map(Timestamp).zip(input.split(|&byte| byte == 0)) {
+        let whole = memchr::memrchr(b'\n', lines).map_or(0, |end| end + 1);
+        assert!(map.add_lines(lines, time).ok().is_none_or(|used| used == whole as u64));
+        for address in (0..64).map(|bit| 1 << bit) {
+            assert!(map.find(address, time, &mut warnings).is_none_or(|function| function.start <= address));
+        }
+    }
+}
+
+fn control_request(input: &[u8]) {
+    if let Ok(request) = Request::parse(input) {
+        let again = serde_json::to_vec(&request).expect("a request is JSON");
+        assert_eq!(Request::parse(&again), Ok(request));
+    }
+}
