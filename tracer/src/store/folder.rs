@@ -53,6 +53,12 @@ pub fn hand_over(created: impl AsFd) {
     }
 }
 
+/// Where `path` leads, provided that no other user's link is on the way.
+pub fn follow_own_links(path: &Path) -> anyhow::Result<PathBuf> {
+    let (folder, name) = Folder::holding(path)?;
+    Ok(folder.path.join(name))
+}
+
 impl Folder {
     /// The folder that holds what `path` leads to, and the name there, which need not exist. It is a link only
     /// if it is one of /proc's, which stand for descriptors.

@@ -24,6 +24,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 
 use self::flight::Flight;
+pub use self::folder::{follow_own_links, hand_over};
 use self::place::Target;
 use self::rotate::Rotating;
 use self::single::Single;

@@ -10,7 +10,8 @@ use anyhow::{bail, ensure};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 
 use super::scratch::{self, Scratch};
-use super::{duplicate, existing, folder_of, hand_over, identity, is_standard};
+use super::{duplicate, existing, folder_of, identity, is_standard};
+use crate::store::{follow_own_links, hand_over};
 
 pub struct OutputFile {
     file: File,
@@ -36,17 +37,17 @@ impl OutputFile {
             return stream(duplicate(io::stdout())?);
         }
         ensure!(!path.as_os_str().as_encoded_bytes().ends_with(b"/"), "it names a folder; name a file");
-        let path = match existing(path)? {
-            None => path.to_owned(),
+        let path = follow_own_links(path)?;
+        match existing(&path)? {
             Some(found) if found.is_dir() => bail!("it is a folder; name a file"),
-            Some(found) if !found.is_file() || names_descriptor(path) => {
+            Some(found) if !found.is_file() || names_descriptor(&path) => {
                 // Opening /dev/stdout anew would lose the position in a file, and fails for a socket.
                 let stdout = duplicate(io::stdout())?;
                 let is_stdout = identity(&stdout.metadata()?) == identity(&found);
                 return stream(if is_stdout { stdout } else { File::options().append(true).open(path)? });
             }
-            Some(_) => fs::canonicalize(path)?,
-        };
+            _ => {}
+        }
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
         let unnamed = rustix::fs::open(folder_of(&path), flags, Mode::RUSR | Mode::WUSR).map(File::from);
         match unnamed {
@@ -109,13 +110,9 @@ fn descriptor_path(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-/// Whether `path` leads through /proc/PID/fd, as /dev/stdout and /dev/fd/3 do.
+/// Whether `path` is in /proc/PID/fd, where /dev/stdout and /dev/fd/3 lead.
 fn names_descriptor(path: &Path) -> bool {
-    const MAX_LINKS: usize = 40;
-    let follow = |link: &PathBuf| Some(folder_of(link).join(fs::read_link(link).ok()?));
-    std::iter::successors(Some(path.to_owned()), follow).take(MAX_LINKS).any(|step| {
-        rustix::fs::statfs(folder_of(&step)).is_ok_and(|found| found.f_type == rustix::fs::PROC_SUPER_MAGIC)
-    })
+    rustix::fs::statfs(folder_of(path)).is_ok_and(|found| found.f_type == rustix::fs::PROC_SUPER_MAGIC)
 }
 
 #[cfg(test)]

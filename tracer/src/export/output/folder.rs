@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{bail, ensure};
 
 use super::scratch::{self, Scratch};
-use super::{existing, folder_of, hand_over, is_standard};
+use super::{existing, folder_of, is_standard};
+use crate::store::{follow_own_links, hand_over};
 
 pub struct OutputFolder {
     path: PathBuf,
@@ -21,6 +22,7 @@ impl OutputFolder {
     /// `path` must be new, empty, or hold just the files of what `is_export` takes for an earlier export.
     pub fn create(path: &Path, is_export: fn(&Path, &[OsString]) -> bool) -> anyhow::Result<Self> {
         ensure!(!is_standard(path), "this format is a folder, so it cannot go to standard output");
+        let path = &follow_own_links(path)?;
         let earlier = match existing(path)? {
             None => None,
             Some(found) if !found.is_dir() => {
@@ -44,11 +46,11 @@ impl OutputFolder {
     pub fn commit(self, index: &str) -> io::Result<()> {
         let mut names = names_in(self.staging())?;
         for name in &names {
-            hand_over(&File::open(self.staging().join(name))?);
+            hand_over(File::open(self.staging().join(name))?);
         }
         self.scratch.finish(|staging| {
             let Some(mut earlier) = self.earlier else {
-                hand_over(&File::open(staging)?);
+                hand_over(File::open(staging)?);
                 return fs::rename(staging, &self.path);
             };
             // The old index goes first and the new one comes last, so no reader finds a mixture.

@@ -7,7 +7,7 @@ mod scratch;
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, fchown};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
@@ -65,13 +65,4 @@ fn existing(path: &Path) -> io::Result<Option<Metadata>> {
 
 fn folder_of(path: &Path) -> PathBuf {
     Path::new(".").join(path.parent().unwrap_or(path))
-}
-
-/// Under sudo, gives `file` to the user who ran it.
-fn hand_over(file: &File) {
-    let id = |name| std::env::var(name).ok()?.parse().ok();
-    if rustix::process::geteuid().is_root() {
-        // Some file systems have no owners.
-        let _ = fchown(file, id("SUDO_UID"), id("SUDO_GID"));
-    }
 }
