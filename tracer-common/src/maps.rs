@@ -24,9 +24,11 @@ pub struct Settings {
     pub wait_event: u32,
     /// For [`target::COMMAND`]: the event that is `task:task_rename`, or [`NO_EVENT`].
     pub rename_event: u32,
-    pub is_aarch64: u16,
+    /// How many 8-byte words every tracepoint's record has. Those can be read without a helper's cost.
+    pub record_words: u16,
+    pub is_aarch64: u8,
     /// Whether the kernel has the type information that `bpf_task_pt_regs` needs.
-    pub can_measure_stacks: u16,
+    pub can_measure_stacks: u8,
 }
 
 pub const NO_EVENT: u32 = u32::MAX;

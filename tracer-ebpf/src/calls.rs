@@ -3,6 +3,7 @@
 use tracer_common::filter::context::USER;
 use tracer_common::maps::CallKey;
 
+use crate::facts::Payload;
 use crate::kernel::{self, Context};
 use crate::maps::CALLS;
 use crate::output::{Hit, count, weighted};
@@ -55,7 +56,7 @@ fn exit(context: Context) -> Option<()> {
     if period < hit.config.period || start < hit.state.recording_since {
         return None;
     }
-    let tag = hit.filter(USER, period, 0)?;
+    let tag = hit.filter(USER, period, Payload::None)?;
     hit.send(&weighted(tag, period));
     Some(())
 }

@@ -5,14 +5,48 @@ use tracer_common::filter::{Facts, Test, subject};
 use tracer_common::maps::MAX_TEXT;
 use tracer_common::pattern::KernelPattern;
 
-use crate::kernel;
+use crate::kernel::{self, Context};
 use crate::maps::{PATTERNS, setting};
+
+#[derive(Clone, Copy)]
+pub enum Payload {
+    None,
+    At(u64),
+    /// A tracepoint's context is its record.
+    Record(Context),
+}
+
+impl Payload {
+    #[inline(always)]
+    fn address(self) -> u64 {
+        match self {
+            Self::None => 0,
+            Self::At(address) => address,
+            Self::Record(context) => context.0 as u64,
+        }
+    }
+
+    /// One of a record's first words. The verifier wants each offset as a constant, within every record that
+    /// the program is attached to; the first word is not for programs.
+    #[inline(always)]
+    fn word(self, index: u16) -> Option<u64> {
+        let Self::Record(context) = self else { return None };
+        macro_rules! one_of {
+            ($($index:literal)*) => {$(
+                if setting!(record_words) > $index && index == $index {
+                    return Some(context.word::<$index>());
+                }
+            )*};
+        }
+        one_of!(1 2 3 4 5 6 7);
+        None
+    }
+}
 
 pub struct KernelFacts {
     pub context: u8,
     pub duration: u64,
-    /// The payload's address.
-    pub payload: u64,
+    pub payload: Payload,
     pub pattern_base: u32,
 }
 
@@ -23,7 +57,7 @@ impl KernelFacts {
     /// Copies the text that `test` is about, with a NUL. `None` if it is too long.
     #[inline(always)]
     fn copy_text(&self, test: &Test, text: &mut [u8; TEXT_BUFFER]) -> Option<()> {
-        let field = self.payload + u64::from(test.offset);
+        let field = self.payload.address() + u64::from(test.offset);
         let (start, len) = match test.subject {
             subject::COMM => {
                 // SAFETY: the buffer holds more than the 16 bytes that are written.
@@ -33,7 +67,7 @@ impl KernelFacts {
             subject::ARG_TEXT => (field, u64::from(test.size)),
             subject::ARG_DYNAMIC_TEXT => {
                 let location = kernel::read_integer(field, 4)?;
-                (self.payload + (location & 0xffff), location >> 16)
+                (self.payload.address() + (location & 0xffff), location >> 16)
             }
             _ => return None,
         };
@@ -60,7 +94,13 @@ impl Facts for KernelFacts {
 
     #[inline(always)]
     fn integer(&mut self, offset: u16, size: u16) -> Option<u64> {
-        kernel::read_integer(self.payload + u64::from(offset), size)
+        let (skipped_bits, bits) = (u32::from(offset % 8) * 8, u32::from(size) * 8);
+        if skipped_bits + bits <= 64
+            && let Some(word) = self.payload.word(offset / 8)
+        {
+            return Some(word >> skipped_bits & u64::MAX >> (64u32.wrapping_sub(bits) & 63));
+        }
+        kernel::read_integer(self.payload.address() + u64::from(offset), size)
     }
 
     #[inline(always)]

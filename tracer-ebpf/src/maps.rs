@@ -1,4 +1,4 @@
-//! The maps and settings. The loader sets the size of every map that is declared with one entry.
+//! The maps and settings. The loader sets the size of each map that needs more than one entry.
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, PerfEventByteArray};
@@ -22,6 +22,7 @@ pub static SETTINGS: Settings = Settings {
     text_steps: 0,
     wait_event: 0,
     rename_event: 0,
+    record_words: 0,
     is_aarch64: 0,
     can_measure_stacks: 0,
 };
@@ -83,6 +84,9 @@ pub static TALLIES: Array<Tally> = Array::with_max_entries(1, MMAPABLE);
 pub static TABLES: Array<Table> = Array::with_max_entries(1, MMAPABLE);
 #[map]
 pub static PATTERNS: Array<KernelPattern> = Array::with_max_entries(1, MMAPABLE);
+/// The number of tasks that have been freed, after which an address may be another task's.
+#[map]
+pub static FREED: Array<u64> = Array::with_max_entries(1, 0);
 /// The pids or tids that the user named.
 #[map]
 pub static ROOTS: HashMap<u32, u8> = HashMap::with_max_entries(1, 0);

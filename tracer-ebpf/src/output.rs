@@ -7,7 +7,7 @@ use aya_log_ebpf::{debug, warn};
 use tracer_common::filter::Verdict;
 use tracer_common::maps::{CpuState, EventConfig, Tag, Tally, Weighted, output};
 
-use crate::facts::KernelFacts;
+use crate::facts::{KernelFacts, Payload};
 use crate::kernel::{self, Context};
 use crate::maps::{CPUS, EVENTS, TABLES, TALLIES, outputs, setting};
 use crate::target;
@@ -76,7 +76,7 @@ impl Hit {
 
     /// Runs the filter, and gives the tag for a sample that it keeps.
     #[inline(always)]
-    pub fn filter(&mut self, context: u8, duration: u64, payload: u64) -> Option<Tag> {
+    pub fn filter(&mut self, context: u8, duration: u64, payload: Payload) -> Option<Tag> {
         let steps = setting!(filter_steps) as usize;
         let mut verdict = Verdict::Keep;
         if steps != 0 {

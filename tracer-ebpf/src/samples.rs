@@ -3,6 +3,9 @@
 use tracer_common::filter::context::{IDLE, KERNEL, USER};
 use tracer_common::maps::{NO_EVENT, Tag};
 
+use tracer_common::maps::target::MACHINE;
+
+use crate::facts::Payload;
 use crate::kernel::{self, Context};
 use crate::maps::setting;
 use crate::output::{Hit, count, weighted};
@@ -46,7 +49,7 @@ fn on_probe(context: Context) -> i32 {
 
 #[inline(always)]
 fn or_idle(running: u8) -> u8 {
-    if kernel::global_ids() == 0 { IDLE } else { running }
+    if setting!(target) == MACHINE && kernel::global_ids() == 0 { IDLE } else { running }
 }
 
 #[inline(always)]
@@ -57,7 +60,7 @@ fn counter(context: Context) -> Option<()> {
         count(&mut hit.tally.idle, 1);
         return None;
     }
-    let tag = hit.filter(running, 0, 0)?;
+    let tag = hit.filter(running, 0, Payload::None)?;
     let period = if hit.config.period == 0 { context.sample_period() } else { hit.config.period };
     hit.send(&weighted(tag, period));
     Some(())
@@ -65,18 +68,18 @@ fn counter(context: Context) -> Option<()> {
 
 /// The first steps for a tracepoint or probe.
 #[inline(always)]
-fn kept_hit(context: Context) -> Option<(Hit, Tag)> {
+fn kept_hit(context: Context, payload: Payload) -> Option<(Hit, Tag)> {
     let mut hit = Hit::admit(context, || context.event())?;
     if !hit.is_due() {
         return None;
     }
-    let tag = hit.filter(or_idle(hit.config.context), 0, context.0 as u64)?;
+    let tag = hit.filter(or_idle(hit.config.context), 0, payload)?;
     Some((hit, tag))
 }
 
 #[inline(always)]
 fn probe(context: Context) -> Option<()> {
-    let (mut hit, tag) = kept_hit(context)?;
+    let (mut hit, tag) = kept_hit(context, Payload::None)?;
     hit.send(&tag);
     Some(())
 }
@@ -87,7 +90,7 @@ fn tracepoint(context: Context) -> Option<()> {
     if setting!(rename_event) != NO_EVENT && context.event() == setting!(rename_event) {
         target::note_rename(context);
     }
-    let (mut hit, tag) = kept_hit(context)?;
+    let (mut hit, tag) = kept_hit(context, Payload::Record(context))?;
     let Some(mut scratch) = Claim::new() else {
         count(&mut hit.tally.lost, 1);
         return None;

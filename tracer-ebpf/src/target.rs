@@ -4,7 +4,7 @@ use aya_log_ebpf::{debug, warn};
 use tracer_common::maps::{CpuState, target};
 
 use crate::kernel::{self, Context};
-use crate::maps::{MEMBERS, ROOTS, setting};
+use crate::maps::{FREED, MEMBERS, ROOTS, setting};
 use crate::output::{self, count};
 use crate::waits;
 
@@ -29,8 +29,8 @@ pub fn holds_current(cpu: &mut CpuState) -> bool {
     if matches!(setting!(target), target::MACHINE | target::CGROUP) {
         return is_member();
     }
-    // The kernel reuses both addresses and ids, but hardly the two together.
-    let key = kernel::task() ^ kernel::global_ids();
+    // Mixed, the two make one word, which a program that interrupts this one cannot find half written.
+    let key = kernel::task() ^ FREED.get(0).map_or(0, |freed| freed.wrapping_mul(0x9e37_79b9_7f4a_7c15));
     if cpu.last_member != key {
         if !is_member() {
             return false;
@@ -99,5 +99,9 @@ pub fn note_rename(context: Context) {
 #[unsafe(link_section = "raw_tp/on_free")]
 fn on_free(context: Context) -> i32 {
     let _ = MEMBERS.remove(context.word::<0>());
+    if let Some(freed) = FREED.get_ptr_mut(0) {
+        // SAFETY: the value outlives the program, and the addition is atomic.
+        count(unsafe { &mut *freed }, 1);
+    }
     0
 }

@@ -4,6 +4,7 @@
 use tracer_common::filter::context::KERNEL;
 use tracer_common::maps::{NO_EVENT, Tag, WaitFields, WaitState, Weighted};
 
+use crate::facts::Payload;
 use crate::kernel::{self, Context};
 use crate::maps::{WAITS, setting};
 use crate::output::{self, Hit, count};
@@ -128,7 +129,8 @@ fn resume(context: Context) -> Option<()> {
         return None;
     }
     let mut record = WaitRecord { header: output::weighted(Tag::default(), period), fields };
-    record.header.tag = hit.filter(KERNEL, period, (&raw const record.fields).expose_provenance() as u64)?;
+    record.header.tag =
+        hit.filter(KERNEL, period, Payload::At((&raw const record.fields).expose_provenance() as u64))?;
     hit.send(&record);
     Some(())
 }

@@ -52,7 +52,18 @@ impl Capture {
                 _ => continue,
             };
             let explain = |error| refusal(&format!("{} on CPU {}", recipe.name, station.cpu), &error);
-            let event = PerfEvent::open(&recipe.attributes, watch, Some(station.cpu)).map_err(explain)?;
+            let event = match (PerfEvent::open(&recipe.attributes, watch, Some(station.cpu)), watch) {
+                (Err(error), Watch::Cgroup(_))
+                    if recipe.is_sideband() && error.kind() == io::ErrorKind::NotFound =>
+                {
+                    bail!(
+                        "cannot record {}: it is gone, or has no perf_event controller, which the kernel only adds once \
+                     some controller is enabled; write `+pids` to cgroup.subtree_control at the hierarchy's root",
+                        self.target
+                    )
+                }
+                (opened, _) => opened.map_err(explain)?,
+            };
             let link = match (recipe.hook, &mut self.programs) {
                 (Some(Hook::Program(program, id)), Some(programs)) => {
                     Some(programs.attach(program, &event, id)?)

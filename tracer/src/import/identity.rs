@@ -7,7 +7,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
 use object::Object;
@@ -197,12 +197,5 @@ fn build_id<'a>(image: impl ReadRef<'a>) -> Option<Vec<u8>> {
 }
 
 fn own_vdso_build_id() -> Option<Vec<u8>> {
-    let maps = fs::read("/proc/self/maps").ok()?;
-    let maps = String::from_utf8_lossy(&maps);
-    let (start, end) =
-        maps.lines().find(|line| line.ends_with(" [vdso]"))?.split(' ').next()?.split_once('-')?;
-    let (start, end) = (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
-    let mut image = vec![0; (end - start) as usize];
-    File::open("/proc/self/mem").ok()?.read_exact_at(&mut image, start).ok()?;
-    build_id(image.as_slice())
+    build_id(crate::sys::vdso::image()?)
 }

@@ -15,8 +15,6 @@ mod stacks;
 #[cfg(test)]
 mod tests;
 mod unwind;
-#[path = "../sys/vdso.rs"]
-mod vdso;
 pub mod warnings;
 
 use std::time::Duration;

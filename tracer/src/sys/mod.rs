@@ -11,6 +11,7 @@ pub mod scheduling;
 mod shared;
 pub mod signals;
 pub mod tracefs;
+pub mod vdso;
 
 use std::io;
 

@@ -11,6 +11,8 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
 mount -t tmpfs tmpfs /tmp
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
+# As systemd does. Until a controller is enabled, new cgroups lack the implicit perf_event one.
+echo +pids >/sys/fs/cgroup/cgroup.subtree_control
 mkdir /dev/pts
 mount -t devpts devpts /dev/pts
 ln -s /proc/self/fd /dev/fd

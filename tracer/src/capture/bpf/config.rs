@@ -10,17 +10,19 @@ use crate::capture::plan::{Plan, is_system_call};
 use crate::capture::request::Target;
 use crate::event::EventSpec;
 use crate::filter::Filter;
-use crate::model::{CallGraph, Context, Event, Field, FieldKind, Placement, Rate};
+use crate::model::{CallGraph, Context, Event, EventKind, Field, FieldKind, Placement, Rate};
 use crate::sys::procfs::PidNamespace;
 
 pub fn settings(plan: &Plan, target: &Target) -> anyhow::Result<Settings> {
     let namespace = PidNamespace::of(None);
+    let tracepoints = plan.events.iter().filter(|event| event.kind == EventKind::Tracepoint);
     let mut settings = Settings {
         pid_namespace_device: namespace.map_or(0, |namespace| namespace.device),
         pid_namespace_inode: namespace.map_or(0, |namespace| namespace.inode),
         event_count: plan.events.len() as u32,
         wait_event: plan.wait_event.map_or(NO_EVENT, |event| event.0.into()),
         rename_event: NO_EVENT,
+        record_words: tracepoints.map(|event| fixed_size(event) / 8).min().unwrap_or(0),
         is_aarch64: cfg!(target_arch = "aarch64").into(),
         can_measure_stacks: Path::new("/sys/kernel/btf/vmlinux").exists().into(),
         ..Settings::default()
@@ -45,6 +47,10 @@ pub fn settings(plan: &Plan, target: &Target) -> anyhow::Result<Settings> {
         }
     };
     Ok(settings)
+}
+
+fn fixed_size(event: &Event) -> u16 {
+    event.fields.iter().map(|field| field.offset + field.size).fold(8, u16::max)
 }
 
 /// The last first: the kernel lays dynamic data out in the order of the fields, so those tell where it ends.
@@ -78,7 +84,7 @@ pub fn of_event(event: &Event, context: Option<Context>) -> EventConfig {
             Rate::Period(period) => period,
             Rate::Frequency(_) => 0,
         },
-        fixed_size: event.fields.iter().map(|field| field.offset + field.size).fold(8, u16::max),
+        fixed_size: fixed_size(event),
         output: match event.call_graph {
             CallGraph::None => output::PLAIN,
             CallGraph::FramePointers => output::CHAIN,

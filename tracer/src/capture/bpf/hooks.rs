@@ -99,8 +99,11 @@ impl Programs {
         self.ebpf.programs().filter_map(|(_, program)| misses(program)).sum()
     }
 
+    pub(super) fn follow_frees(&mut self) -> anyhow::Result<()> {
+        self.attach_raw("on_free", "sched_process_free")
+    }
+
     pub(super) fn follow_forks(&mut self, from_exec: bool) -> anyhow::Result<()> {
-        self.attach_raw("on_free", "sched_process_free")?;
         self.attach_raw("on_fork", "sched_process_fork")?;
         if from_exec { self.attach_raw("on_rename", "task_rename") } else { Ok(()) }
     }

@@ -122,6 +122,9 @@ impl Programs {
             ebpf,
         };
         programs.set_filter(request.filter.as_ref(), plan, last_cpu);
+        if target.roots().is_some() {
+            programs.follow_frees()?;
+        }
         if follows_forks {
             programs.follow_forks(settings.target == target::COMMAND)?;
         }

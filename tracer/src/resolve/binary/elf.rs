@@ -9,7 +9,7 @@ use object::{CompressedData, CompressionFormat, Endianness, Pod};
 
 use super::contents::{Contents, MAX_READ};
 use crate::model::{FileOffset, Mapping, Name, until_nul};
-use crate::resolve::vdso;
+use crate::sys::vdso;
 
 /// Headers are read for every binary that is mapped, so their limits are tight.
 const MAX_HEADER_BYTES: u64 = 4 << 20;
