@@ -9,7 +9,7 @@ tests! {
     host:
         a_snapshot_covers_the_time_asked_and_little_more(mode),
         a_size_bounds_the_history(mode),
-        snapshots_that_are_due_at_the_end_are_all_saved(mode);
+        a_snapshot_that_is_still_due_at_the_end_is_saved(mode);
     everywhere:
         a_snapshot_names_a_process_whose_binary_is_gone(mode),
         taking_snapshots_loses_no_sample(mode);
@@ -53,7 +53,7 @@ fn a_size_bounds_the_history(mode: Mode) {
     assert!(dir.read("tracer.data").len() < 64 << 10);
 }
 
-fn snapshots_that_are_due_at_the_end_are_all_saved(mode: Mode) {
+fn a_snapshot_that_is_still_due_at_the_end_is_saved(mode: Mode) {
     let (dir, target) = (Scratch::new(), Faults::start("hold"));
     let recorder = watch(dir.record(mode), &target, &["--keep", "1m", "--after", "1h"]);
     let client = dir.ctl(&["snapshot"]).spawn();

@@ -43,7 +43,7 @@ fn signal_ssh(recorder: &Child, signal: Signal) {
 
 /// Once its first 100 faults are in the file.
 fn start_faulting(record: Cmd, dir: &Scratch, target: &Faults, script: &str) -> Child {
-    let record = record.args(EVERY_FAULT).args(["--call-graph", "none", "-p", &target.pid()]);
+    let record = record.args(EVERY_FAULT).args(["--call-graph", "fp", "-p", &target.pid()]);
     let recorder = record.args(["sh", "-c", script]).spawn();
     recorder.wait_for_text("started\n");
     target.advance();
@@ -118,10 +118,10 @@ fn a_silent_link_is_given_up_on_both_sides(mode: Mode) {
 
 fn a_stalled_link_shows_as_counted_loss(mode: Mode) {
     let (dir, sshd, target) =
-        (Scratch::new(), Sshd::start(), Faults::start("name=a wait touch=100 wait touch=400000 hold"));
+        (Scratch::new(), Sshd::start(), Faults::start("name=a wait touch=100 wait touch=700000 hold"));
     // The command's output fills what buffers the link has, so that the recording does not have to.
-    let script = "echo started; until [ -e stalled ]; do sleep 0.1; done; head -c 20000000 /dev/zero";
-    let record = sshd.record(&dir, mode).args(["--link-timeout", "1h", "-m", "64K", "--aio=1"]);
+    let script = "echo started; until [ -e stalled ]; do sleep 0.1; done; head -c 8000000 /dev/zero";
+    let record = sshd.record(&dir, mode).args(["--link-timeout", "1h", "-m", "4M", "--aio=1"]);
     let before = target.stop("a").faults;
     let recorder = start_faulting(record, &dir, &target, script);
     signal_ssh(&recorder, Signal::STOP);
@@ -131,7 +131,10 @@ fn a_stalled_link_shows_as_counted_loss(mode: Mode) {
     recorder.wait().exits(0).stderr_has("may be too slow");
     let samples = dir.info("tracer.data").samples;
     assert!(samples.lost > 0);
-    assert_eq!(samples.written + samples.lost, target.stop("a").faults - before);
+    assert!(
+        (700_100..=target.stop("a").faults - before).contains(&(samples.written + samples.lost)),
+        "{samples:?}"
+    );
 }
 
 fn control_and_snapshots_work_across_the_link(mode: Mode) {

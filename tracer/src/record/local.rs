@@ -26,6 +26,7 @@ use crate::track::Tracker;
 
 /// Long enough for a BPF program that had already started to finish.
 const SETTLING_TIME: Duration = Duration::from_micros(200);
+const SKIPPED_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Local {
     /// `None` once they have made their last round.
@@ -38,6 +39,8 @@ pub struct Local {
     end: Option<Timestamp>,
     /// Then it is the command that says how long, not the target.
     has_command: bool,
+    /// When skipped hits were last counted.
+    skipped_since: Timestamp,
     board: Board,
 }
 
@@ -90,6 +93,7 @@ impl Local {
             start,
             end,
             has_command,
+            skipped_since: start,
             board: board.clone(),
         };
         if options.delay.is_zero() {
@@ -104,7 +108,12 @@ impl Local {
             events: capture.plan.events.clone(),
             recorder: concat!("tracer ", env!("CARGO_PKG_VERSION")).into(),
             command_line: command_line(),
-            target: capture.target.to_string(),
+            target: match (&capture.target, options.command.first()) {
+                (Target::Command(pid), Some(program)) => {
+                    format!("`{}` (process {pid}) and its descendants", program.to_string_lossy())
+                }
+                (target, _) => target.to_string(),
+            },
             filter: request.filter.as_ref().map(|filter| filter.text().into()),
             notes: capture.plan.notes.clone(),
             hosts: vec![host],
@@ -153,14 +162,28 @@ impl Local {
                 Order::Record(Record::Count(Count::at(time, Counter::MissedThreads, threads as u64))),
             );
         }
+        // What was skipped while we were not recording is no loss.
+        self.capture.take_skipped();
+        self.skipped_since = time;
         self.board.lock().state = State::Recording;
         self.capture.start(time, at_exec).context("cannot enable the events")
+    }
+
+    fn count_skipped(&mut self, now: Timestamp) {
+        let since = std::mem::replace(&mut self.skipped_since, now);
+        if let hits @ 1.. = self.capture.take_skipped() {
+            self.order(
+                now,
+                Order::Record(Record::Count(Count { since, ..Count::at(now, Counter::Skipped, hits) })),
+            );
+        }
     }
 
     fn halt(&mut self) -> anyhow::Result<()> {
         self.board.lock().state = State::Paused;
         self.capture.stop().context("cannot disable the events")?;
         thread::sleep(SETTLING_TIME);
+        self.count_skipped(clock::now());
         self.order(clock::now(), Order::Stop(self.capture.unfinished()));
         Ok(())
     }
@@ -225,6 +248,9 @@ impl Recorder for Local {
             self.begin(now, false)?;
         }
         self.log.iter_mut().for_each(Log::flush);
+        if self.state() == State::Recording && now >= self.skipped_since + SKIPPED_INTERVAL {
+            self.count_skipped(now);
+        }
         self.follow_cpus();
         Ok(self.end.is_some_and(|end| now >= end) || (self.capture.target_has_ended() && !self.has_command))
     }

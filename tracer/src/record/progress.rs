@@ -54,9 +54,10 @@ impl LiveLine {
         show(&format!("\x1b7\x1b[{column}G{line}\x1b[K\x1b8"));
     }
 
-    pub fn erase(&mut self) {
+    /// `after_ctrl_c` also takes away the terminal's echo of that.
+    pub fn erase(&mut self, after_ctrl_c: bool) {
         if std::mem::take(&mut self.is_drawn) {
-            show("\x1b[K");
+            show(if after_ctrl_c { "\r\x1b[K" } else { "\x1b[K" });
         }
     }
 }
@@ -104,7 +105,8 @@ pub fn summarise(totals: &Totals, progress: &Progress) {
             format!("{} files, {} to {}", progress.files.len(), first.display(), last.display())
         }
     };
-    let ratio = if read > written {
+    // A flight recorder writes only a part of what it reads.
+    let ratio = if read > written && progress.held_bytes == 0 {
         format!(" ({:.1}x smaller)", read as f64 / written.max(1) as f64)
     } else {
         String::new()

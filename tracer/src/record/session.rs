@@ -68,7 +68,7 @@ impl<'a> Session<'a> {
         self.job = job;
         let mut line = LiveLine::new(has_command);
         let early = self.record(&mut *recorder, signals, &mut outcome, &mut line).await;
-        line.erase();
+        line.erase(matches!(self.interrupt, Some((Signal::INT, _))));
         let (stopped, cure) = (recorder.stop(), recorder.cure_for_loss());
         // Closing events takes the kernel a while, which overlaps with finishing the file.
         let closing = std::thread::spawn(move || drop(recorder));
