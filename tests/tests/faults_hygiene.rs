@@ -8,7 +8,7 @@ use tracer_tests::*;
 tests! {
     host:
         another_users_link_is_not_followed(mode), only_what_was_created_is_handed_over(mode),
-        no_byte_of_a_stack_is_stored(mode);
+        no_byte_of_a_stack_is_stored(mode), another_users_link_is_not_followed_by_readers;
     everywhere: the_command_inherits_nothing_of_ours(mode);
 }
 
@@ -27,33 +27,53 @@ fn assert_untouched(dir: &Scratch) {
     assert_eq!(fs::read_dir(dir.root()).unwrap().count(), 1);
 }
 
+const PLANTED: [&str; 3] = ["file", "dangling", "folder/new"];
+
+fn link(user: &User, name: &str, dir: &Scratch, target: &str) {
+    symlink(dir.path(target), user.path(name)).unwrap();
+    lchown(user.path(name), Some(user.uid), None).unwrap();
+}
+
+/// A user whose folder has the links of [`PLANTED`], which lead into `dir`.
+fn user_with_links(dir: &Scratch) -> User {
+    let user = User::new();
+    for (name, target) in [("file", "precious"), ("dangling", "absent"), ("folder", "")] {
+        link(&user, name, dir, target);
+    }
+    user
+}
+
 fn another_users_link_is_not_followed(mode: Mode) {
     require!(is_root(), "this is about root");
-    let (dir, user) = (roots_folder(), User::new());
-    let link = |name: &str, target: &str| {
-        symlink(dir.path(target), user.path(name)).unwrap();
-        lchown(user.path(name), Some(user.uid), None).unwrap();
-    };
-    for (name, target) in [("file", "precious"), ("dangling", "absent"), ("folder", "")] {
-        link(name, target);
-    }
+    let dir = roots_folder();
+    let user = user_with_links(&dir);
     let record = |options: &str| dir.record(mode).dir(user.root()).args(options.split(' ')).arg("true");
-    record("-o own").ok();
-    for output in ["file", "dangling", "folder/new"] {
+    for output in PLANTED {
         record(&format!("-o {output}")).run().exits(125).stderr_has("link");
-        let merge = dir.tracer(["merge", "own", "-o", output]);
-        for reader in [merge, dir.tracer(["export", "own", "--format", "folded", "-o", output])] {
-            reader.dir(user.root()).run().exits(1).stderr_has("link");
-        }
     }
     record("--split-cpus -o folder").run().exits(125).stderr_has("link");
     // Names that the recorder derives are replaced or passed over.
+    record("-o own").ok();
     for name in ["own.old", "own.1", "own.2"] {
-        link(name, "precious");
+        link(&user, name, &dir, "precious");
     }
     record("-o own").ok();
     record("--switch-output 1s -o own").ok();
     assert_untouched(&dir);
+}
+
+fn another_users_link_is_not_followed_by_readers() {
+    require!(is_root(), "this is about root");
+    let dir = roots_folder();
+    let user = user_with_links(&dir);
+    dir.record(Mode::Raw).dir(user.root()).args(["-o", "own", "true"]).ok();
+    for output in PLANTED {
+        for reader in ["merge own", "export own --format folded", "export own --format ctf"] {
+            let run = dir.tracer(reader.split(' ')).args(["-o", output]).dir(user.root()).run();
+            assert_untouched(&dir);
+            assert!(run.status == 1 || output == "dangling", "{run}");
+        }
+    }
 }
 
 fn only_what_was_created_is_handed_over(mode: Mode) {

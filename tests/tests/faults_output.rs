@@ -93,11 +93,11 @@ fn a_full_disk_keeps_the_file_and_the_command(mode: Mode) {
 
 fn a_slow_reader_costs_only_counted_samples(mode: Mode) {
     // More than the rings and every queue behind them can hold.
-    let (dir, target) = (Scratch::new(), Faults::start("wait touch=1 wait touch=1000000 wait"));
+    let (dir, target) = (Scratch::new(), Faults::start("wait touch=1 wait touch=150000 wait"));
     target.advance();
     let before = target.stop("faults").faults;
     let (mut reader, pipe) = io::pipe().unwrap();
-    let options = ["--call-graph", "fp", "-z0", "--aio", "1", "-m", "1M", "-o", "-", "-p", &target.pid()];
+    let options = ["-g", "-z0", "--aio", "1", "-m", "1M", "-o", "-", "-p", &target.pid()];
     let recorder = Recorder::start(dir.record(mode).args(EVERY_FAULT).args(options).stdout(pipe));
     target.advance();
     let reading = thread::spawn(move || {

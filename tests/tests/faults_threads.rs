@@ -67,7 +67,7 @@ fn threads_born_during_attach_are_recorded_or_reported(mode: Mode) {
     require!(most >= 128, "this needs a higher `ulimit -Hn`");
     let dir = Scratch::new();
     let (missed, output) = unrecorded(&dir, dir.record(mode), crowd(50, most));
-    let reported = dir.info(FILE).json["samples"]["missed_threads"].as_u64().unwrap_or(0);
+    let reported = dir.info(FILE).json["missed_threads"].as_u64().unwrap();
     assert_eq!(reported > 0, output.stderr.contains("missed"), "{output}");
     match mode {
         Mode::Bpf => assert_eq!((missed, reported), (0, 0)),
