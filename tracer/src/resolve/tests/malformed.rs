@@ -9,6 +9,7 @@ use proptest::sample::Index;
 use super::*;
 use crate::resolve::binary::Elf;
 use crate::resolve::ranges::RangeMap;
+use crate::sys::vdso;
 
 const BASE: u64 = 0x40_0000;
 const SP: u64 = 0x7000_0000;
