@@ -7,6 +7,7 @@ mod fuzz;
 mod install;
 mod lint;
 mod process;
+mod reliability;
 mod setup;
 mod steps;
 mod test;
@@ -38,6 +39,8 @@ enum Task {
     Fuzz(fuzz::Args),
     /// Measure tracer against perf
     Bench(bench::Args),
+    /// Put tracer and perf through the same faults
+    Reliability(reliability::Args),
     /// Make a tarball and a .deb in target/dist
     Dist(Profile),
     /// Check that the packages and `cargo install` each give a binary that records in BPF mode
@@ -68,6 +71,7 @@ fn main() -> ExitCode {
         Task::Vm(args) => vm::run(&args),
         Task::Fuzz(args) => fuzz::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Reliability(args) => reliability::run(&args),
         Task::Dist(profile) => dist::run(profile).map(drop),
         Task::CheckInstall(profile) => install::check(profile),
     };

@@ -1,0 +1,79 @@
+//! The recorders that are compared, behind the flags that they share.
+
+use std::path::PathBuf;
+
+use tracer_tests::{Cmd, Mode, Output, Scratch, tool, tracer_bin};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tool {
+    Perf,
+    Tracer(Mode),
+}
+
+impl Tool {
+    pub const ALL: [Self; 3] = [Self::Perf, Self::Tracer(Mode::Bpf), Self::Tracer(Mode::Raw)];
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Perf => "perf",
+            Self::Tracer(Mode::Bpf) => "tracer, BPF mode",
+            Self::Tracer(Mode::Raw) => "tracer, raw mode",
+        }
+    }
+
+    pub fn program(self) -> PathBuf {
+        if self == Self::Perf { tool("perf") } else { tracer_bin() }
+    }
+
+    /// The words that follow the program. `-N` keeps perf out of the user's cache of binaries.
+    pub fn record_words(self) -> String {
+        match self {
+            Self::Perf => "record -N".into(),
+            Self::Tracer(mode) => format!("record --mode {mode} --call-graph none"),
+        }
+    }
+
+    /// The words that print a line for each sample, with its function, of the file that follows.
+    pub fn script_words(self) -> &'static str {
+        if self == Self::Perf { "script -F tid,time,ip,sym --show-lost-events -i" } else { "script --json" }
+    }
+
+    pub fn record(self, dir: &Scratch, options: &str) -> Cmd {
+        dir.command(self.program()).args(self.record_words().split(' ')).args(options.split(' '))
+    }
+
+    /// A shell script in which `$RECORD` is this tool's `record`.
+    pub fn shell(self, dir: &Scratch, script: &str) -> Cmd {
+        dir.shell(script).env("RECORD", format!("{} {}", self.program().display(), self.record_words()))
+    }
+
+    /// A damaged file can make a reader hang.
+    pub fn script(self, dir: &Scratch, file: &str) -> Output {
+        dir.command("timeout")
+            .arg("120")
+            .arg(self.program())
+            .args(self.script_words().split(' '))
+            .arg(file)
+            .run()
+    }
+
+    pub fn samples(self, script: &Output) -> usize {
+        let is_sample = |line: &&str| match self {
+            Self::Perf => !line.contains("PERF_RECORD_"),
+            Self::Tracer(_) => line.contains(r#""type":"sample""#),
+        };
+        script.text().lines().filter(is_sample).count()
+    }
+
+    /// The loss that a file owns up to.
+    pub fn lost(self, dir: &Scratch, file: &str, script: &Output) -> u64 {
+        if self != Self::Perf {
+            return dir.info(file).samples.lost;
+        }
+        script
+            .text()
+            .lines()
+            .filter_map(|line| line.split_once("PERF_RECORD_LOST lost ")?.1.parse::<u64>().ok())
+            .sum()
+    }
+}
