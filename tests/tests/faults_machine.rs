@@ -5,7 +5,8 @@ use std::fs;
 use tracer_tests::*;
 
 tests! {
-    everywhere: a_time_namespace_shifts_nothing(mode), a_pid_namespace_gives_its_own_ids(mode);
+    everywhere: a_time_namespace_shifts_nothing(mode), generated_code_is_named_in_a_time_namespace(mode),
+        a_pid_namespace_gives_its_own_ids(mode);
     guest:
         tuning_changes_no_sample(mode), the_whole_machine_has_whole_stacks(mode),
         a_kprobe_has_both_halves_of_its_stack(mode), the_whole_machine_is_throttled_aloud(mode);
@@ -118,6 +119,19 @@ fn a_time_namespace_shifts_nothing(mode: Mode) {
     assert_eq!(touches(&samples), "child=20 faults=50");
     assert!(length < 3_600_000_000_000, "the recording claims to last {length} ns");
     assert!(samples.iter().all(|sample| (1..=length as i64).contains(&sample.time)));
+}
+
+/// A perf map is read again, and its lines are dated, by comparing the recorder's clock with samples' times.
+fn generated_code_is_named_in_a_time_namespace(mode: Mode) {
+    require!(is_root(), "namespaces need root");
+    let dir = Scratch::new();
+    let record = dir.command(workload("confine")).args(["clock=86400", "--"]).arg(tracer_bin());
+    let record = record.args(["record", "--mode", mode.name(), "--call-graph", "fp", "--"]);
+    let output = record.arg(workload("generated")).arg("300").ok();
+    fs::remove_file(format!("/tmp/perf-{}.map", output.text().trim())).unwrap();
+    let samples = dir.samples(FILE);
+    assert!(samples.iter().any(|sample| sample.has("second")));
+    assert!(!samples.iter().any(|sample| sample.has("first") && sample.has("calls_second")));
 }
 
 fn a_pid_namespace_gives_its_own_ids(mode: Mode) {

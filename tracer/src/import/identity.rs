@@ -13,11 +13,11 @@ use std::time::{Duration, SystemTime};
 use object::Object;
 use object::read::{ReadCache, ReadRef};
 use rustc_hash::FxHashMap;
-use rustix::time::{ClockId, clock_gettime};
 
 use super::metadata::{KERNEL, Metadata};
 use crate::model::{Batch, FileIdentity, Host, ModuleKind, RawMapping, Timestamp};
 use crate::resolve::this_host;
+use crate::sys::clock;
 
 /// How far perf's clock may be behind the monotonic one.
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
@@ -72,8 +72,7 @@ impl Identities {
             name if *name == here.name && host.architecture == here.architecture => Machine::This,
             _ => Machine::Other,
         };
-        let (now, uptime) = (SystemTime::now(), clock_gettime(ClockId::Monotonic));
-        let uptime = Duration::try_from(uptime).unwrap_or_default();
+        let (now, uptime) = (SystemTime::now(), Duration::from_nanos(clock::now().0));
         let booted = now - uptime;
         let this_boot = machine == Machine::This
             && same_kernel

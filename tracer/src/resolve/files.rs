@@ -6,9 +6,10 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
 
 use rustix::fs::{FileType, Mode, OFlags};
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::ClockId;
 
 use crate::model::Timestamp;
+use crate::sys::clock::monotonic;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Links {
@@ -28,21 +29,6 @@ pub fn open_regular(folder: impl AsFd, path: &Path, links: Links) -> io::Result<
     // Without NONBLOCK, a lease on the file would hold us up.
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     Ok(rustix::fs::open(format!("/proc/self/fd/{}", pinned.as_raw_fd()), flags, Mode::empty())?.into())
-}
-
-fn read_clock(clock: ClockId) -> i128 {
-    let time = clock_gettime(clock);
-    i128::from(time.tv_sec) * 1_000_000_000 + i128::from(time.tv_nsec)
-}
-
-pub fn now() -> Timestamp {
-    Timestamp(read_clock(ClockId::Monotonic) as u64)
-}
-
-/// A reading of `clock` as a monotonic time; 0 if it is from before the machine started.
-pub fn monotonic(clock: ClockId, seconds: i64, nanoseconds: i64) -> Timestamp {
-    let age = read_clock(clock) - (i128::from(seconds) * 1_000_000_000 + i128::from(nanoseconds));
-    Timestamp((i128::from(now().0) - age).clamp(0, u64::MAX.into()) as u64)
 }
 
 /// One of a file's times. The kernel stamps files once a tick, so the event may be up to [`TICK`] later.

@@ -24,6 +24,12 @@ pub fn now() -> Timestamp {
     Timestamp(read(ClockId::Monotonic).wrapping_add_signed(-offset))
 }
 
+/// A reading of `clock` as a monotonic time; 0 if it is from before the machine started.
+pub fn monotonic(clock: ClockId, seconds: i64, nanoseconds: i64) -> Timestamp {
+    let age = i128::from(read(clock)) - (i128::from(seconds) * 1_000_000_000 + i128::from(nanoseconds));
+    Timestamp((i128::from(now().0) - age).clamp(0, u64::MAX.into()) as u64)
+}
+
 /// The CPU time of all of a process's threads, more finely than /proc gives it.
 pub fn process_cpu_ns(pid: Pid) -> Option<u64> {
     let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });

@@ -14,13 +14,13 @@ use rustc_hash::FxHashMap;
 pub use layout::{Code, Layout, MappedFile};
 pub use observer::REAPED;
 
-use super::files::now;
 use super::perf_map::Whereabouts;
 use super::{Options, Origin};
 use crate::model::{
     Context, HostId, Interner, Observation, Observed, Pid, RawMapping, Space, Tables, Thread, ThreadId, Tid,
     Timestamp,
 };
+use crate::sys::clock::now;
 use foresight::Foreseen;
 use observer::{Observer, withhold};
 use state::{Knowledge, Process, ThreadState};

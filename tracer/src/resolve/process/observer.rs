@@ -8,8 +8,8 @@ use super::procfs::{self, MapsLine, addresses};
 use super::state::{Knowledge, Process, ThreadState};
 use crate::model::{Pid, RawMapping, Tid, Timestamp};
 use crate::resolve::binary::{Binaries, Request};
-use crate::resolve::files::now;
 use crate::resolve::perf_map::{PerfMap, Whereabouts};
+use crate::sys::clock::now;
 
 /// The pid and tid of a thread that has been reaped.
 pub const REAPED: u32 = u32::MAX;

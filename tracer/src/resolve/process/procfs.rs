@@ -5,7 +5,7 @@ use std::ops::Range;
 use rustix::time::ClockId;
 
 use crate::model::{Address, FileIdentity, FileOffset, Name, Pid, RawMapping, Tid, Timestamp};
-use crate::resolve::files::monotonic;
+use crate::sys::clock::monotonic;
 
 fn read(tid: Tid, file: &str) -> Option<Vec<u8>> {
     std::fs::read(format!("/proc/{tid}/{file}")).ok()

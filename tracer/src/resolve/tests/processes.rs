@@ -1,6 +1,7 @@
 //! The process table: what is inherited, replaced, withheld and freed.
 
 use super::*;
+use crate::sys::clock;
 
 const EXEC: Observed<'_> = Observed::Comm { name: b"new", exec: true };
 
@@ -66,7 +67,7 @@ fn sample_ourselves(resolver: &mut Resolver, time: u64) -> String {
 
 #[test]
 fn proc_names_no_sample_from_before_an_exec() {
-    let (start, pid) = (files::now().0, std::process::id());
+    let (start, pid) = (clock::now().0, std::process::id());
     let mut undisturbed = resolver(Origin::Live, "x86_64");
     assert!(sample_ourselves(&mut undisturbed, start).ends_with("sample_ourselves"));
     undisturbed.foresee(&at(start + 2, pid, EXEC));
@@ -79,7 +80,7 @@ fn proc_names_no_sample_from_before_an_exec() {
 
 #[test]
 fn after_a_loss_proc_is_believed_over_earlier_records() {
-    let (start, pid) = (files::now().0, std::process::id());
+    let (start, pid) = (clock::now().0, std::process::id());
     let mut resolver = resolver(Origin::Live, "x86_64");
     push(&mut resolver, start, pid, EXEC);
     push(&mut resolver, start, pid, map(0, 1 << 48, b"[outdated]", b""));
