@@ -1,6 +1,7 @@
 //! The library's public surface. It wraps the inner types, so that those stay free to change.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::path::Path;
 
 use crate::model::{self, Batch, Counter, Description, FrameId, Source};
@@ -49,8 +50,10 @@ pub struct Frame<'a> {
 pub enum Value {
     /// A signed integer.
     Signed(i64),
-    /// An unsigned integer or a pointer.
+    /// An unsigned integer.
     Unsigned(u64),
+    /// A pointer.
+    Pointer(u64),
     /// A string, which may hold any bytes.
     Text(Vec<u8>),
     /// An array of integers.
@@ -134,7 +137,7 @@ impl<'a> Sample<'a> {
     }
 
     /// Why the stack does not reach its root, when it is known not to: the `cut_reason` of `script --json`.
-    pub fn cut_reason(&self) -> Option<&'static str> {
+    pub fn cut_reason(&self) -> Option<&'a str> {
         self.sample.cut.map(model::Cut::name)
     }
 
@@ -151,7 +154,8 @@ impl<'a> Sample<'a> {
 fn owned(value: model::Value<'_>) -> Value {
     match value {
         model::Value::Signed(number) => Value::Signed(number),
-        model::Value::Unsigned(number) | model::Value::Pointer(number) => Value::Unsigned(number),
+        model::Value::Unsigned(number) => Value::Unsigned(number),
+        model::Value::Pointer(address) => Value::Pointer(address),
         model::Value::Text(bytes) => Value::Text(bytes.into()),
         model::Value::Array(array) => Value::Array(array.iter().map(owned).collect()),
     }
@@ -172,5 +176,132 @@ impl<'a> Frame<'a> {
     pub fn dso(&self) -> Option<Cow<'a, str>> {
         let tables = &self.sample.batch.tables;
         Some(tables[tables[self.id].module?].path.lossy())
+    }
+}
+
+impl fmt::Debug for Recording {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Recording").field("target", &self.0.description().target).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Sample<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sample")
+            .field("time", &self.time())
+            .field("event", &self.event())
+            .field("tid", &self.tid())
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Frame<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Frame")
+            .field("ip", &format_args!("{:#x}", self.ip()))
+            .field("symbol", &self.symbol())
+            .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value as Json, json};
+    use tempfile::NamedTempFile;
+
+    use super::*;
+    use crate::format::synthetic::{self, Producer, START};
+    use crate::view::script;
+
+    fn recording() -> Vec<u8> {
+        let (blocks, _) = Producer::new(1, false).encode(&[(300, 500, true); 8]);
+        synthetic::file(&blocks, 1)
+    }
+
+    fn saved(bytes: &[u8]) -> NamedTempFile {
+        let file = NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        file
+    }
+
+    fn script_lines(path: &Path) -> Vec<Json> {
+        let mut text = Vec::new();
+        script::write(&mut *crate::read::open(path).unwrap(), START.monotonic, true, &mut text).unwrap();
+        serde_json::Deserializer::from_slice(&text).into_iter().map(Result::unwrap).collect()
+    }
+
+    fn as_json(value: Value) -> Json {
+        match value {
+            Value::Signed(number) => number.into(),
+            Value::Unsigned(number) => number.into(),
+            Value::Pointer(address) => format!("{address:#x}").into(),
+            Value::Text(bytes) => String::from_utf8_lossy(&bytes).into(),
+            Value::Array(values) => values.into_iter().map(as_json).collect(),
+        }
+    }
+
+    fn assert_agrees(sample: Sample<'_>, line: &Json) {
+        let assert_has = |object: &Json, members: Json| {
+            for (key, value) in members.as_object().unwrap() {
+                assert_eq!(value, &object[key], "{key} of {sample:?}");
+            }
+        };
+        let members = json!({
+            "time": sample.time(),
+            "late": sample.is_late().then_some(true),
+            "event": sample.event(),
+            "period": sample.period(),
+            "cpu": sample.cpu(),
+            "pid": sample.pid(),
+            "tid": sample.tid(),
+            "comm": sample.comm(),
+            "host": sample.host(),
+            "cut_reason": sample.cut_reason(),
+        });
+        assert_has(line, members);
+        let stack = line["stack"].as_array().unwrap();
+        assert_eq!(sample.stack().count(), stack.len());
+        for (frame, object) in sample.stack().zip(stack) {
+            let ip = format!("{:#x}", frame.ip());
+            assert_has(object, json!({"ip": ip, "symbol": frame.symbol(), "dso": frame.dso()}));
+        }
+        for (name, value) in line["args"].as_object().unwrap() {
+            assert_eq!(&sample.arg(name).map_or(Json::Null, as_json), value, "{name} of {sample:?}");
+        }
+        assert_eq!(sample.arg("absent"), None);
+    }
+
+    #[test]
+    fn samples_and_totals_agree_with_script() {
+        let file = saved(&recording());
+        let lines = script_lines(file.path());
+        let samples: Vec<_> = lines.iter().filter(|line| line["type"] == "sample").collect();
+        let mut expected = samples.iter();
+        let visit = |sample: Sample<'_>| assert_agrees(sample, expected.next().unwrap());
+        let totals = Recording::open(&file).unwrap().for_each_sample(visit).unwrap();
+        assert_eq!(expected.next(), None);
+
+        let [filtered, lost] = [Counter::Filtered, Counter::Lost].map(|counter| {
+            let counts = lines.iter().filter(|line| line["counter"] == counter.name());
+            counts.map(|line| line["count"].as_u64().unwrap()).sum::<u64>()
+        });
+        assert!(!samples.is_empty() && filtered > 0 && lost > 0);
+        assert_eq!(totals, Totals { written: samples.len() as u64, filtered, lost, complete: true });
+    }
+
+    #[test]
+    fn a_cut_file_is_read_in_part() {
+        let bytes = recording();
+        let [whole, half] = [bytes.len(), bytes.len() / 2].map(|len| {
+            let file = saved(&bytes[..len]);
+            Recording::open(&file).unwrap().for_each_sample(|_| {}).unwrap()
+        });
+        assert!(!half.complete && (1..whole.written).contains(&half.written), "{half:?}");
+    }
+
+    #[test]
+    fn a_file_of_another_kind_is_an_error() {
+        let file = saved(b"This is neither a recording nor a perf.data.");
+        Recording::open(&file).unwrap_err();
     }
 }

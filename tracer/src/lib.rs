@@ -4,7 +4,8 @@
 #![doc = include_str!("../examples/hottest.rs")]
 //! ```
 
-#![warn(missing_docs)]
+#![warn(missing_docs, missing_debug_implementations)]
+#![deny(unsafe_code)]
 
 mod api;
 mod capture;
@@ -23,10 +24,12 @@ mod read;
 mod record;
 mod resolve;
 mod store;
+#[allow(unsafe_code)]
 mod sys;
 mod track;
 mod view;
 
 pub use api::{Error, Frame, Recording, Sample, Totals, Value};
+// For src/main.rs only; not part of the library's promise.
 #[doc(hidden)]
 pub use cli::main;
