@@ -1,7 +1,6 @@
 //! `--host`, against a real sshd.
 
 pub mod running;
-#[path = "running/sshd.rs"]
 mod sshd;
 
 use std::ffi::OsStr;

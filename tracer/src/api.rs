@@ -4,8 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::path::Path;
 
-use crate::model::{self, Batch, Counter, Description, FrameId, Source};
-use crate::view::Ledger;
+use crate::model::{self, Batch, Counter, Description, FrameId, Ledger, Source};
 
 /// Why a recording could not be read at all. Damage is not an error: see [`Totals::complete`].
 #[derive(Debug, thiserror::Error)]

@@ -9,8 +9,10 @@ use tracer_common::filter::{Facts, Test, Verdict, subject};
 use crate::capture::ring::{Copier, Layout, Parser, Role, Routes};
 use crate::filter::Filter;
 use crate::format::{Block, BlockKind, FileHeader, Header, MARKER, VERSION};
-use crate::merge::Chunk;
-use crate::model::{Batch, Cpu, Description, Event, EventId, EventKind, Rate, Sample, Timestamp, unsigned};
+use crate::model::{
+    Batch, Chunk, Cpu, Description, Event, EventId, EventKind, Rate, Sample, Timestamp, parse_format,
+    unsigned,
+};
 use crate::record::control::Request;
 use crate::resolve::perf_map::PerfMap;
 use crate::resolve::warnings::Warnings;
@@ -206,7 +208,7 @@ fn event_name(input: &[u8]) {
 
 fn tracepoint_format(input: &[u8]) {
     let (text, payload) = text_and_payload(input);
-    for field in event::parse_format(&text).unwrap_or_default() {
+    for field in parse_format(&text).unwrap_or_default() {
         for value in [payload, input].into_iter().filter_map(|payload| field.value(payload)) {
             let _ = write!(Terminal, "{}={}", field.name, TextArg(value));
         }

@@ -26,6 +26,7 @@ mod resolve;
 mod store;
 #[allow(unsafe_code)]
 mod sys;
+mod text;
 mod track;
 mod view;
 

@@ -11,36 +11,35 @@ pub mod rights;
 pub mod ring;
 mod sizing;
 mod station;
+mod target;
 pub mod topology;
 mod uprobes;
 mod watch;
 
-use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use rustix::process::{Resource, Rlimit};
 use tracer_common::maps::WaitState;
 
 pub use bpf::Log;
 pub use drain::{Affinity, Drains, Flow, Round};
-pub use plan::{OFF_CPU, Plan, max_frequency};
-pub use recipe::STACK_POINTER;
+pub use plan::{Plan, max_frequency};
 pub use request::{Condition, ModeChoice, Request, Target, TimedFunction};
 pub use sizing::{MAX_RING_BYTES, MAX_STACK_BYTES};
 
 use crate::filter::Filter;
-use crate::model::{CallGraph, Cpu, EventId, Mode, Timestamp};
+use crate::model::{Cpu, EventId, Mode, Timestamp};
 use crate::sys::janitor::Janitor;
 use crate::sys::perf::PerfEvent;
-use crate::sys::procfs;
 use bpf::Programs;
 use recipe::{Recipe, Recipes};
 use rights::Rights;
 use ring::{Layout, Parser};
 use station::Station;
+use target::{choose_target, sampled_cpus};
 use watch::{CpuWatch, Root};
 
 /// Open events, not yet sampling. It belongs to the main thread, which the rings are tied to.
@@ -123,7 +122,7 @@ impl Capture {
         });
         let (stations, ring_bytes) = station::map_rings(&present, &sampled, wanted, request.flush_bytes)?;
         let stack_bytes = sizing::stack_bytes(&plan.events, ring_bytes, request.stack_bytes);
-        plan.notes.extend(note_on_shrinking(request, &plan, wanted, ring_bytes, stack_bytes));
+        plan.notes.extend(sizing::note_on_shrinking(request, &plan, wanted, ring_bytes, stack_bytes));
         log::debug!(
             "{} rings of {} KiB, stack copies of up to {stack_bytes} bytes",
             stations.len(),
@@ -224,81 +223,5 @@ impl Capture {
         if let (Some(programs), Some(last)) = (&mut self.programs, self.stations.last()) {
             programs.set_filter(filter, &self.plan, last.cpu);
         }
-    }
-}
-
-fn choose_target(request: &Request, rights: Rights, notes: &mut Vec<String>) -> anyhow::Result<Target> {
-    match &request.target {
-        Some(target @ (Target::Machine | Target::Cgroup(_))) if !rights.machine => {
-            bail!("this user may not record {target}; {}", rights::cure(0))
-        }
-        Some(target) => Ok(target.clone()),
-        None if rights.machine => Ok(Target::Machine),
-        None => {
-            let (user, us) = (rustix::process::getuid().as_raw(), std::process::id());
-            let own: Vec<_> = procfs::processes()
-                .filter(|&pid| pid.0 != us && procfs::user_of(pid) == Some(user))
-                .collect();
-            ensure!(
-                !own.is_empty(),
-                "this user has no other process to record; for the whole machine, {}",
-                rights::cure(0)
-            );
-            notes.push(format!(
-                "recording only this user's own processes; for the whole machine, {}",
-                rights::cure(0)
-            ));
-            Ok(Target::OwnProcesses(own))
-        }
-    }
-}
-
-/// `-C`, and in BPF mode, whose timers interrupt bystanders too, only those that the target's cpuset allows.
-fn sampled_cpus(
-    request: &Request,
-    target: &Target,
-    uses_bpf: bool,
-    present: &[Cpu],
-    online: &[Cpu],
-) -> anyhow::Result<Vec<Cpu>> {
-    let allowed: Option<BTreeSet<Cpu>> = match target {
-        _ if !uses_bpf => None,
-        Target::Cgroup(cgroup) => cgroup.allowed_cpus().map(BTreeSet::from_iter),
-        _ => target.roots().and_then(|roots| {
-            let lists: Option<Vec<_>> = roots.into_iter().map(cgroup::allowed_cpus).collect();
-            Some(lists?.into_iter().flatten().collect())
-        }),
-    };
-    // A cpuset leaves out offline CPUs, and may take them in when they come back.
-    let is_allowed =
-        |cpu: &Cpu| !online.contains(cpu) || allowed.as_ref().is_none_or(|allowed| allowed.contains(cpu));
-    let sampled: Vec<_> =
-        request.cpus.as_deref().unwrap_or(present).iter().copied().filter(is_allowed).collect();
-    ensure!(
-        sampled.iter().any(|cpu| online.contains(cpu)),
-        "none of the CPUs given to -C is online and open to the target"
-    );
-    Ok(sampled)
-}
-
-fn note_on_shrinking(
-    request: &Request,
-    plan: &Plan,
-    wanted: u64,
-    ring_bytes: u64,
-    stack_bytes: u32,
-) -> Option<String> {
-    let copies_stacks = plan.events.iter().any(|event| event.call_graph == CallGraph::Whole);
-    let copies = (copies_stacks && stack_bytes + 1024 <= request.stack_bytes.unwrap_or(MAX_STACK_BYTES))
-        .then(|| format!("stack copies shrink to {} KiB", f64::from(stack_bytes) / 1024.0));
-    let rings = format!("rings of {} KiB", ring_bytes >> 10);
-    let limit = station::locked_memory_limit();
-    match (copies, ring_bytes < wanted) {
-        (Some(copies), true) => {
-            Some(format!("{copies} to fit {rings}, since {limit}; raise `ulimit -l` for more"))
-        }
-        (Some(copies), false) => Some(format!("{copies} to fit {rings}; raise --mmap-pages for more")),
-        (None, true) => Some(format!("using {rings}, since {limit}; raise `ulimit -l` for more")),
-        (None, false) => None,
     }
 }

@@ -9,7 +9,10 @@ use super::rights::{self, Rights};
 use super::ring::Role;
 use crate::event::{self, EventSpec, Probe};
 use crate::filter::Filter;
-use crate::model::{CallGraph, Context, Event, EventId, EventKind, Field, FieldKind, Placement, Rate, nanos};
+use crate::model::{
+    CallGraph, Context, Event, EventId, EventKind, Field, FieldKind, MAX_EVENTS, OFF_CPU, Placement, Rate,
+    nanos,
+};
 use crate::sys::perf::{self, abi};
 use crate::sys::procfs::kernel_setting;
 
@@ -17,9 +20,6 @@ use crate::sys::procfs::kernel_setting;
 const DEFAULT_FREQUENCY: u64 = 999;
 /// The kernel silently stretches a shorter clock period to this.
 const MIN_CLOCK_PERIOD_NS: u64 = 10_000;
-const MAX_EVENTS: usize = 4096;
-
-pub const OFF_CPU: &str = "off-cpu";
 
 /// A perf event that yields an event's samples, or part of them.
 pub struct Source {

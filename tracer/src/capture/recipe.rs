@@ -8,13 +8,9 @@ use super::request::{Request, Target};
 use super::rights::Rights;
 use super::ring::{Layout, Role};
 use crate::event::{self, EventSpec, Probe};
-use crate::model::{CallGraph, Cpu, Event, EventId, EventKind, Rate};
-use crate::resolve::REGISTER_MASK;
+use crate::model::{CallGraph, Cpu, Event, EventId, EventKind, REGISTER_MASK, Rate, STACK_POINTER};
 use crate::sys::perf::{self, Attributes, abi};
 use crate::sys::procfs::PidNamespace;
-
-/// `PERF_REG_ARM64_SP` or `PERF_REG_X86_SP`.
-pub const STACK_POINTER: u32 = if cfg!(target_arch = "aarch64") { 31 } else { 7 };
 
 /// `PERF_REG_ARM64_PC` or `PERF_REG_X86_IP`.
 const INSTRUCTION_POINTER: u32 = STACK_POINTER + 1;

@@ -1,5 +1,8 @@
 //! How large rings and stack copies should be for the events that a recording has.
 
+use super::plan::Plan;
+use super::request::Request;
+use super::station;
 use crate::model::{CallGraph, Event, EventKind, Rate};
 
 /// The largest copy that leaves room for a call chain in a record, whose size has 16 bits.
@@ -51,6 +54,29 @@ pub fn stack_bytes(events: &[Event], ring_bytes: u64, asked: Option<u32>) -> u32
     let bytes = asked.map_or(fitting, u64::from).min(ring_bytes / 16) as u32;
     // Whole kibibytes read better, and the kernel wants whole words.
     if bytes < 1024 { bytes.next_multiple_of(8) } else { bytes & !1023 }
+}
+
+/// What to tell the user when rings or stack copies are smaller than was wanted.
+pub fn note_on_shrinking(
+    request: &Request,
+    plan: &Plan,
+    wanted: u64,
+    ring_bytes: u64,
+    stack_bytes: u32,
+) -> Option<String> {
+    let copies_stacks = plan.events.iter().any(|event| event.call_graph == CallGraph::Whole);
+    let copies = (copies_stacks && stack_bytes + 1024 <= request.stack_bytes.unwrap_or(MAX_STACK_BYTES))
+        .then(|| format!("stack copies shrink to {} KiB", f64::from(stack_bytes) / 1024.0));
+    let rings = format!("rings of {} KiB", ring_bytes >> 10);
+    let limit = station::locked_memory_limit();
+    match (copies, ring_bytes < wanted) {
+        (Some(copies), true) => {
+            Some(format!("{copies} to fit {rings}, since {limit}; raise `ulimit -l` for more"))
+        }
+        (Some(copies), false) => Some(format!("{copies} to fit {rings}; raise --mmap-pages for more")),
+        (None, true) => Some(format!("using {rings}, since {limit}; raise `ulimit -l` for more")),
+        (None, false) => None,
+    }
 }
 
 #[cfg(test)]

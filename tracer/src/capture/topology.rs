@@ -5,12 +5,12 @@ use std::path::Path;
 
 use anyhow::Context;
 
-use crate::event::parse_cpu_list;
+use crate::event::{MAX_CPU, parse_cpu_list};
 use crate::model::Cpu;
 
 /// A file that holds a list such as `0-3,8`.
 pub(super) fn read_list(path: impl AsRef<Path>) -> Option<Vec<Cpu>> {
-    parse_cpu_list(&fs::read_to_string(path).ok()?, Cpu(u16::MAX.into())).ok()
+    parse_cpu_list(&fs::read_to_string(path).ok()?, Cpu(MAX_CPU)).ok()
 }
 
 fn cpus(state: &str) -> anyhow::Result<Vec<Cpu>> {

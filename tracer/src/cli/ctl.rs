@@ -10,7 +10,7 @@ use super::UsageError;
 use crate::filter::Filter;
 use crate::model::printable;
 use crate::record::control::{self, Request};
-use crate::view::human;
+use crate::text::human;
 
 /// Steer a recorder that was started with --control
 #[derive(clap::Args)]

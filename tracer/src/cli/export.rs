@@ -7,12 +7,13 @@ use std::process::ExitCode;
 use anyhow::Context;
 use flate2::write::GzEncoder;
 
+use super::UsageError;
 use super::input::Input;
-use super::{UsageError, units};
 use crate::export::output::{OutputFile, OutputFolder, check_apart};
 use crate::export::{Format, Watched, ctf, find_event, firefox, folded, html, parquet, perf, pprof, svg};
 use crate::model::Source;
 use crate::store;
+use crate::text::units;
 
 /// Write a recording as a page, a flame graph, or another tool's format
 #[derive(clap::Args)]

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::{UsageError, units};
+use super::UsageError;
 use crate::filter::Filter;
 use crate::model::{Source, SourceStatus, Timestamp};
 use crate::read::select::{self, TimeRange};
+use crate::text::units;
 use crate::view::missing;
 
 // FILE or `-i FILE`, `--filter`, `--time` and `--inline`.

@@ -7,9 +7,9 @@ use anyhow::bail;
 
 use super::UsageError;
 use crate::event::catalogue::{Catalogue, Entry, Kind};
-use crate::event::glob::Glob;
-use crate::event::mistake::suggestion;
 use crate::model::printable;
+use crate::text::glob::Glob;
+use crate::text::mistake::suggestion;
 
 /// Show the events that this machine can record, with their fields
 #[derive(clap::Args)]

@@ -7,9 +7,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 
-use super::{UsageError, input, units};
+use super::{UsageError, input};
 use crate::export::Watched;
 use crate::export::output::{OutputFile, check_apart};
+use crate::text::units;
 use crate::{read, store};
 
 /// Join recordings of one or many hosts on wall-clock time

@@ -11,7 +11,6 @@ mod merge;
 mod record;
 mod report;
 mod script;
-mod units;
 
 use std::ffi::OsString;
 use std::io;

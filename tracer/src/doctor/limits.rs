@@ -5,7 +5,7 @@ use rustix::process::{Resource, getrlimit};
 use super::{Finding, limited, trial, yes};
 use crate::capture::{Capture, ModeChoice, Request, max_frequency, topology};
 use crate::sys::procfs::kernel_setting;
-use crate::view::human::{count, counted, size};
+use crate::text::human::{count, counted, size};
 
 /// The kernel's default for `kernel.perf_event_max_sample_rate`.
 const USUAL_CEILING: u64 = 100_000;

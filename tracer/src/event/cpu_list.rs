@@ -1,10 +1,10 @@
 //! Lists of CPUs.
 
-use super::mistake::Mistake;
 use crate::model::Cpu;
+use crate::text::mistake::Mistake;
 
 /// Far above any kernel's `NR_CPUS`.
-const MAX_CPU: u32 = 65_535;
+pub const MAX_CPU: u32 = 65_535;
 
 /// `0,2-3,8-`, as users and sysfs write it, sorted and each once. An open range ends at `last`, and no CPU
 /// may be above that.

@@ -2,10 +2,7 @@
 
 pub mod catalogue;
 mod cpu_list;
-mod format;
 mod generic;
-pub mod glob;
-pub mod mistake;
 mod pmu;
 mod probe;
 mod syntax;
@@ -16,16 +13,15 @@ mod tracepoint;
 use std::cell::OnceCell;
 use std::ffi::CString;
 
-pub use cpu_list::parse_cpu_list;
-pub use format::parse_format;
+pub use cpu_list::{MAX_CPU, parse_cpu_list};
 pub use generic::canonical_name;
-use mistake::{Mistake, suggestion};
 use pmu::Pmus;
 use syntax::{Item, Source, Term};
 use tracepoint::Tracepoints;
 
-use crate::model::{Cpu, Event, EventKind, FileOffset, Rate};
+use crate::model::{Cpu, Event, EventKind, FileOffset, OFF_CPU, Rate};
 use crate::sys::tracefs::Tracefs;
+use crate::text::mistake::{Mistake, suggestion};
 
 /// One event to open. Several with one name are parts of one event: the copies of a probed function, or
 /// the kinds of core in a hybrid CPU.
@@ -167,7 +163,7 @@ impl Machine {
         if !listed.is_empty() {
             return Ok(listed);
         }
-        if name.eq_ignore_ascii_case("off-cpu") {
+        if name.eq_ignore_ascii_case(OFF_CPU) {
             return Err(Mistake::at(name, "blocked time is not an event to open; use --off-cpu"));
         }
         let mut known = generic::spellings();

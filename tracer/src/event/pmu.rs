@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use perf_event_open_sys::bindings::{PERF_PMU_TYPE_SHIFT, PERF_TYPE_RAW, PERF_TYPE_SOFTWARE};
 
-use super::mistake::{Mistake, suggestion};
 use super::syntax::Term;
 use super::{EventSpec, cpu_list, generic};
 use crate::model::{Cpu, EventKind};
+use crate::text::mistake::{Mistake, suggestion};
 
 pub struct Pmus {
     devices: PathBuf,

@@ -1,9 +1,9 @@
 //! The grammar of `-e`, apart from what its names mean. Every piece is a slice of the argument, so that an
 //! error can point at it.
 
-use super::mistake::{Mistake, nearest};
 use super::{EventSpec, generic};
 use crate::model::Rate;
+use crate::text::mistake::{Mistake, nearest};
 
 /// One entry of a comma list.
 pub struct Item<'a> {

@@ -7,7 +7,8 @@ use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
 
 use super::*;
-use crate::model::{FieldKind, Placement};
+use crate::model::{FieldKind, Placement, parse_format};
+use crate::text::mistake;
 
 const INTEL: &[(&str, &str)] = &[
     ("cpu/type", "4\n"),

@@ -3,11 +3,11 @@
 use anyhow::Context;
 use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
 
-use super::glob::Glob;
-use super::mistake::{Mistake, did_you_mean, nearest, suggestion};
-use super::{EventSpec, parse_format, syntax};
-use crate::model::EventKind;
+use super::{EventSpec, syntax};
+use crate::model::{EventKind, parse_format};
 use crate::sys::tracefs::Tracefs;
+use crate::text::glob::Glob;
+use crate::text::mistake::{Mistake, did_you_mean, nearest, suggestion};
 
 pub struct Set {
     pub name: &'static str,

@@ -7,8 +7,9 @@ use rustc_hash::FxHashMap;
 
 use super::events::{like_events, main_event};
 use super::stacks::{Node, StackTree, cut_label, label};
-use crate::model::{Cut, Event, EventId, FrameId, Memo, ModuleKind, Source, Tables, UNKNOWN, printable};
-use crate::view::Ledger;
+use crate::model::{
+    Cut, Event, EventId, FrameId, Ledger, Memo, ModuleKind, Source, Tables, UNKNOWN, printable,
+};
 use crate::view::calls::Catalog;
 
 #[derive(Clone, Copy, Default)]

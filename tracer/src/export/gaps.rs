@@ -1,7 +1,7 @@
 //! What a recording lacks, in sentences, for formats that have room for a note but not for each loss.
 
-use crate::model::Source;
-use crate::view::{Ledger, missing};
+use crate::model::{Ledger, Source};
+use crate::view::missing;
 
 /// `ledger` is that of all of `source`, which has been read to its end.
 pub fn notes(source: &dyn Source, ledger: &Ledger) -> Vec<String> {

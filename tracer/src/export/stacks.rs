@@ -84,8 +84,3 @@ pub fn label(tables: &Tables, frame: FrameId, lines: bool) -> String {
         _ => tables.label(frame).into_owned(),
     }
 }
-
-/// A build id as tools print it.
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}

@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use tracer_common::filter::{Test, subject};
 
 use super::comparison::{Arg, Comparison, Operator, Question};
-use crate::event::glob::Glob;
 use crate::model::{Event, Field, FieldKind, Placement};
+use crate::text::glob::Glob;
 
 pub enum Bound<'a> {
     Constant(bool),

@@ -2,8 +2,8 @@
 
 use super::bind::{self, Lack};
 use super::comparison::{Arg, Comparison, Question};
-use crate::event::mistake::{Mistake, did_you_mean, nearest, suggestion};
 use crate::model::Event;
+use crate::text::mistake::{Mistake, did_you_mean, nearest, suggestion};
 
 /// The most names that a message lists.
 const SHOWN: usize = 12;

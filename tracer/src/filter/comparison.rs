@@ -6,9 +6,9 @@ use tracer_common::filter::subject;
 use tracer_common::pattern::Token;
 
 use super::value;
-use crate::event::glob::{self, Glob};
-use crate::event::mistake::{Mistake, nearest, suggestion};
 use crate::model::Context;
+use crate::text::glob::{self, Glob};
+use crate::text::mistake::{Mistake, nearest, suggestion};
 
 /// The kernel cuts a thread's name to this many bytes.
 pub const COMM_LENGTH: usize = 15;

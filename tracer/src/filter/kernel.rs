@@ -9,8 +9,8 @@ use super::Filter;
 use super::bind::Bound;
 use super::comparison::Question;
 use super::compile::compile;
-use crate::event::glob::Glob;
 use crate::model::{Event, Placement};
+use crate::text::glob::Glob;
 
 /// What the BPF programs need to run a filter.
 pub struct KernelFilter {

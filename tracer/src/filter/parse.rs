@@ -9,7 +9,7 @@
 use tracer_common::filter::MAX_TESTS;
 
 use super::comparison::{Comparison, Operator, Written};
-use crate::event::mistake::Mistake;
+use crate::text::mistake::Mistake;
 
 pub const MAX_LENGTH: usize = 4096;
 pub const MAX_NESTING: usize = 32;

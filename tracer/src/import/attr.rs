@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 
 use super::cursor::{Cursor, words};
 use super::records::Header;
+use crate::model::MAX_EVENTS;
 
-pub const MAX_EVENTS: usize = 4096;
 /// perf has one id for each event, CPU and thread that it opens.
 pub const MAX_IDS: usize = 1 << 22;
 

@@ -5,9 +5,9 @@ use perf_event_open_sys::bindings as abi;
 
 use super::attr::Attr;
 use super::metadata::Metadata;
-use crate::event::parse_format;
 use crate::model::{
-    CallGraph, ClockPair, Cpu, Description, Event, EventId, EventKind, Mode, Rate, Timestamp,
+    CallGraph, ClockPair, Cpu, Description, Event, EventId, EventKind, Mode, OFF_CPU, Rate, Timestamp,
+    parse_format,
 };
 
 /// The description, and for each attr its event: none for those that only carry side-band records.
@@ -104,7 +104,7 @@ fn kind(attr: &Attr, name: &str) -> EventKind {
         _ if attr.is_software(abi::PERF_COUNT_SW_CPU_CLOCK) => EventKind::Clock,
         _ if attr.is_software(abi::PERF_COUNT_SW_TASK_CLOCK) => EventKind::Clock,
         // These two come from our own export.
-        _ if name == "off-cpu" => EventKind::Wait,
+        _ if name == OFF_CPU => EventKind::Wait,
         _ if is_probe => EventKind::Probe,
         _ => EventKind::Counter,
     }

@@ -8,13 +8,14 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, bail};
 use linux_perf_data::FeatureSet;
 
-use super::attr::{Attr, MAX_EVENTS, MAX_IDS};
+use super::attr::{Attr, MAX_IDS};
 use super::cursor::{Cursor, words};
 use super::metadata::{MAX_SECTION, Metadata};
 use super::records::CUT_SHORT;
+use crate::model::MAX_EVENTS;
+use crate::model::perf_data::FILE_HEADER;
 
 pub const PIPE_HEADER: usize = 16;
-const FILE_HEADER: usize = 104;
 /// An offset and a size.
 const SECTION: usize = 16;
 const CUT_HEADER: &str = "the perf.data ends inside its header, before any sample";

@@ -14,8 +14,8 @@ use object::Object;
 use object::read::{ReadCache, ReadRef};
 use rustc_hash::FxHashMap;
 
-use super::metadata::{KERNEL, Metadata};
-use crate::model::{Batch, FileIdentity, Host, ModuleKind, RawMapping, Timestamp};
+use super::metadata::Metadata;
+use crate::model::{Batch, FileIdentity, Host, KERNEL_PATH, ModuleKind, RawMapping, Timestamp};
 use crate::resolve::this_host;
 use crate::sys::clock;
 
@@ -150,7 +150,7 @@ impl Identities {
                     format!("Files that have no build id in the perf.data are not named; {CURE}.")
                 }
                 (ModuleKind::Jit, _) => JIT_NOTE.into(),
-                (ModuleKind::Kernel, Some(why)) if module.path.as_bytes() == KERNEL => {
+                (ModuleKind::Kernel, Some(why)) if module.path.as_bytes() == KERNEL_PATH.as_bytes() => {
                     format!("Kernel functions are not named: {why}.")
                 }
                 _ => continue,

@@ -10,7 +10,7 @@ use super::attr::{Attr, Attrs, MAX_IDS};
 use super::cursor::{Cursor, words};
 use super::records::Header;
 use super::tracing::{self, Tracepoint};
-use crate::model::{Address, ClockPair, Cpu, Host, Name, Timestamp, until_nul};
+use crate::model::{Address, ClockPair, Cpu, Host, KERNEL_PATH, Name, Timestamp, until_nul};
 
 /// The largest feature section that is read.
 pub const MAX_SECTION: u64 = 128 << 20;
@@ -19,7 +19,6 @@ pub const MAX_CPUS: u32 = 8192;
 pub const BUILD_ID_LEN: usize = 20;
 const MAX_BUILD_IDS: usize = 1 << 18;
 const MAX_ARGUMENTS: u32 = 4096;
-pub const KERNEL: &[u8] = b"[kernel.kallsyms]";
 
 /// Each `add_` method gives `None` for malformed bytes, and keeps what came before the flaw.
 #[derive(Default)]
@@ -160,7 +159,9 @@ impl Metadata {
             }
         }
         match CpuMode::from_misc(misc) {
-            CpuMode::Kernel if path == KERNEL || is_vmlinux(path) => self.host.kernel_build_id = id.to_vec(),
+            CpuMode::Kernel if path == KERNEL_PATH.as_bytes() || is_vmlinux(path) => {
+                self.host.kernel_build_id = id.to_vec()
+            }
             CpuMode::User
                 if self.build_ids.len() < MAX_BUILD_IDS && path.len() <= libc::PATH_MAX as usize =>
             {
@@ -176,7 +177,7 @@ impl Metadata {
 
     /// perf names the kernel's mapping after a symbol, and gives the symbol's address as the offset.
     pub fn add_kernel_mapping(&mut self, path: &[u8], offset: u64, build_id: Option<&[u8]>) {
-        let Some(symbol) = path.strip_prefix(KERNEL) else { return };
+        let Some(symbol) = path.strip_prefix(KERNEL_PATH.as_bytes()) else { return };
         // The address is 0 when perf was not allowed to see it.
         if symbol == b"_text" && offset != 0 {
             self.host.kernel_text = Some(Address(offset));

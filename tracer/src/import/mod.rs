@@ -42,9 +42,6 @@ use crate::model::{Damage, Source, Timestamp};
 /// In a folder that perf wrote, the file with the header. `data.0`, `data.1`, ... hold records only.
 const FOLDER_HEAD: &str = "data";
 
-/// What our export gives as the build id of a binary that perf must not look up, since it matches none.
-pub const UNKNOWN_BUILD_ID: &[u8; 20] = b"build id is unknown.";
-
 /// Whether a file that starts with these eight bytes is a perf.data.
 pub fn recognises(magic: &[u8]) -> bool {
     matches!(magic, b"PERFILE2" | b"2ELIFREP" | b"PERFFILE")

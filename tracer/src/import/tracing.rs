@@ -3,8 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cursor::Cursor;
-
-const MAGIC: &[u8] = b"\x17\x08\x44tracing";
+use crate::model::perf_data::TRACING_MAGIC;
 
 pub struct Tracepoint {
     /// `system:event`
@@ -14,7 +13,7 @@ pub struct Tracepoint {
 
 /// Adds the tracepoints whose ids are `wanted` to `found`. `None` if the data is malformed.
 pub fn read(data: &[u8], wanted: &FxHashSet<u64>, found: &mut FxHashMap<u64, Tracepoint>) -> Option<()> {
-    let mut cursor = Cursor(data.strip_prefix(MAGIC)?);
+    let mut cursor = Cursor(data.strip_prefix(TRACING_MAGIC)?);
     let _version = cursor.c_string()?;
     let _byte_order_and_sizes = cursor.take(6)?;
     for _header_page_and_event in 0..2 {

@@ -9,7 +9,6 @@ use linux_perf_data::linux_perf_event_reader::{
 use perf_event_open_sys::bindings as abi;
 use rustc_hash::FxHashMap;
 
-use super::UNKNOWN_BUILD_ID;
 use super::attr::Attr;
 use super::cursor::{Cursor, words};
 use super::identity::Identities;
@@ -17,6 +16,7 @@ use super::losses::{Losses, counter_for};
 use super::metadata::{BUILD_ID_LEN, MAX_CPUS, Metadata};
 use super::queue::Entry;
 use super::sample::{DeferredChains, Fields};
+use crate::model::perf_data::UNKNOWN_BUILD_ID;
 use crate::model::{
     Address, Context, Count, Counter, Cpu, Cut, Event, EventId, EventKind, FileIdentity, FileOffset,
     Observation, Observed, Pid, Rate, RawMapping, RawSample, Record, Tid, Timestamp, UserState, until_nul,

@@ -7,63 +7,7 @@
 #[cfg(test)]
 mod tests;
 
-use crate::model::{Cpu, Timestamp};
-
-/// Records copied out of rings, and where each starts.
-#[derive(Default)]
-pub struct Chunk {
-    /// The drain that filled it.
-    pub drain: usize,
-    pub words: Vec<u64>,
-    pub entries: Vec<Entry>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Entry {
-    time: Timestamp,
-    start: u32,
-    cpu: u16,
-    slot: u16,
-}
-
-/// A record in its turn.
-#[derive(Clone, Copy)]
-pub struct Merged<'a> {
-    pub time: Timestamp,
-    pub cpu: Cpu,
-    /// It came after later records had been released.
-    pub late: bool,
-    /// The record, and whatever follows it in its chunk.
-    pub words: &'a [u64],
-}
-
-impl Entry {
-    #[inline]
-    pub fn new(time: Timestamp, cpu: Cpu, start: usize) -> Self {
-        Self { time, start: start as u32, cpu: cpu.0 as u16, slot: 0 }
-    }
-}
-
-impl Chunk {
-    pub fn clear(&mut self) {
-        self.words.clear();
-        self.entries.clear();
-    }
-
-    pub fn bytes(&self) -> usize {
-        size_of_val(&self.words[..]) + size_of_val(&self.entries[..])
-    }
-
-    #[inline]
-    pub fn record(&self, entry: Entry) -> Merged<'_> {
-        Merged {
-            time: entry.time,
-            cpu: Cpu(entry.cpu.into()),
-            late: false,
-            words: &self.words[entry.start as usize..],
-        }
-    }
-}
+use crate::model::{Chunk, Entry, Merged, Timestamp};
 
 /// Slots are numbered in 16 bits.
 const MAX_CHUNKS: usize = 1 << 15;

@@ -1,10 +1,12 @@
+//! The merge, fed from made-up rings.
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 use crate::capture::ring::synthetic::SyntheticRing;
 use crate::capture::ring::{Copier, Layout, Role, Routes};
-use crate::model::EventId;
+use crate::model::{Cpu, EventId};
 
 const ROUND_NS: u64 = 100;
 const SLACK_NS: u64 = 30;

@@ -1,6 +1,12 @@
 //! What was recorded, where and how: everything that is known before the first sample.
 
-use super::{Address, ClockPair, Cpu, Field, Name};
+use super::{Address, ClockPair, Cpu, EventId, Field, HostId, Name};
+
+/// The most events that are recorded or imported at once.
+pub const MAX_EVENTS: usize = 4096;
+
+/// The name of the event whose samples are waits.
+pub const OFF_CPU: &str = "off-cpu";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Description {
@@ -19,6 +25,22 @@ pub struct Description {
     pub filter: Option<String>,
     /// Sentences on what the recording does not show, or shows differently than was asked.
     pub notes: Vec<String>,
+}
+
+impl Description {
+    pub fn events_with_ids(&self) -> impl Iterator<Item = (EventId, &Event)> {
+        (0..=u16::MAX).map(EventId).zip(&self.events)
+    }
+
+    pub fn event_name(&self, event: Option<EventId>) -> Option<&str> {
+        Some(&self.events.get(event?.index())?.name)
+    }
+
+    /// The name of `host`, if the recording was merged: otherwise there is nothing to tell apart.
+    pub fn merged_host(&self, host: HostId) -> Option<&Name> {
+        let host = self.hosts.get(usize::from(host.0))?;
+        (self.mode == Mode::Merged || self.hosts.len() > 1).then_some(&host.name)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

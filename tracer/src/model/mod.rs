@@ -5,21 +5,28 @@
 //! only those.
 
 mod batch;
+mod chunk;
 mod description;
 mod field;
+mod field_format;
 mod ids;
 mod ledger;
 mod name;
 mod observation;
+pub mod perf_data;
 mod record;
+mod sums;
 mod tables;
 
 pub use batch::*;
+pub use chunk::*;
 pub use description::*;
 pub use field::*;
+pub use field_format::*;
 pub use ids::*;
 pub use ledger::*;
 pub use name::*;
 pub use observation::*;
 pub use record::*;
+pub use sums::{Ledger, Tally};
 pub use tables::*;

@@ -2,6 +2,12 @@
 
 use super::{Address, Context, Cpu, Cut, EventId, FileOffset, Pid, Tid, Timestamp};
 
+/// The user registers that unwinding needs on this machine, as `perf_event_attr.sample_regs_user`.
+pub const REGISTER_MASK: u64 = if cfg!(target_arch = "aarch64") { (1 << 33) - 1 } else { 0xff_01ff };
+
+/// `PERF_REG_ARM64_SP` or `PERF_REG_X86_SP`.
+pub const STACK_POINTER: u32 = if cfg!(target_arch = "aarch64") { 31 } else { 7 };
+
 #[derive(Clone, Copy, Debug)]
 pub struct Observation<'a> {
     pub time: Timestamp,

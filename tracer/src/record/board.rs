@@ -3,9 +3,8 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::recorder::State;
-use crate::model::Timestamp;
+use crate::model::{Tally, Timestamp};
 use crate::store::Progress;
-use crate::view::Tally;
 
 #[derive(Clone, Default)]
 pub struct Status {

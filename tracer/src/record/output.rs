@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::board::Board;
-use crate::model::{Batch, Description, Mark, MarkKind, Name, Record, Timestamp};
+use crate::model::{Batch, Description, Ledger, Mark, MarkKind, Name, Record, Timestamp};
 use crate::store::{Prepared, Progress, Store};
-use crate::view::{Ledger, TopFunctions};
+use crate::view::TopFunctions;
 
 const STATUS_INTERVAL: Duration = Duration::from_millis(100);
 

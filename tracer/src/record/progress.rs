@@ -5,9 +5,10 @@ use std::io::{self, IsTerminal, Write};
 use super::board::Status;
 use super::output::Totals;
 use super::recorder::State;
-use crate::model::{Counter, Cut, printable};
+use crate::model::{Counter, Cut, Tally, printable};
 use crate::store::Progress;
-use crate::view::{Tally, human, missing};
+use crate::text::human;
+use crate::view::missing;
 
 const TOP_FUNCTIONS: usize = 5;
 

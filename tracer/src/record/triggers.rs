@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use tracer_common::maps::WaitFields;
 
-use crate::capture::OFF_CPU;
-use crate::model::{Batch, Counter, Event, EventId, Mark, MarkKind, Record, Sample, Timestamp, nanos};
+use crate::model::{
+    Batch, Counter, Event, EventId, Mark, MarkKind, OFF_CPU, Record, Sample, Timestamp, nanos,
+};
+use crate::text::human;
 use crate::track::Counts;
-use crate::view::human;
 
 /// One stall often fires several triggers, such as each level of a recursion.
 const QUIET_TIME: Duration = Duration::from_secs(1);

@@ -39,8 +39,8 @@ const TABLE_AGE: Duration = Duration::from_secs(8);
 /// or this large at any age.
 const MAX_TABLE_BYTES: usize = 96 << 20;
 
-/// The user registers that unwinding needs on this machine, as `perf_event_attr.sample_regs_user`.
-pub const REGISTER_MASK: u64 = unwind::Arch::NATIVE.register_mask();
+// Capture asks the kernel for just the registers that the unwinder reads.
+const _: () = assert!(crate::model::REGISTER_MASK == unwind::Arch::NATIVE.register_mask());
 
 pub struct Options {
     pub origin: Origin,

@@ -11,8 +11,8 @@ use super::process::{Code, Layout, MappedFile};
 use super::unwind::Pc;
 use super::warnings::Warnings;
 use crate::model::{
-    FileOffset, Frame, FrameId, Interner, Mapping, Module, ModuleId, ModuleKind, Name, SpaceId, StackId,
-    Symbol, Tables, ThreadId, Timestamp,
+    FileOffset, Frame, FrameId, Interner, KERNEL_PATH, Mapping, Module, ModuleId, ModuleKind, Name, SpaceId,
+    StackId, Symbol, Tables, ThreadId, Timestamp,
 };
 
 const REMEMBERED_STACKS: usize = 256;
@@ -156,7 +156,7 @@ impl Namer {
         let role = self.kernel.role(pc.address, function.as_ref());
         let module = match function.as_ref().and_then(|function| function.module) {
             Some(name) => bracketed(ModuleKind::Kernel, name.clone(), Vec::new()),
-            None => bracketed(ModuleKind::Kernel, "[kernel.kallsyms]".into(), self.kernel_build_id.clone()),
+            None => bracketed(ModuleKind::Kernel, KERNEL_PATH.into(), self.kernel_build_id.clone()),
         };
         let function = function.filter(|_| self.wants_symbols).map(|it| (it.start, it.name.into()));
         let module = self.interner.module(tables, module);

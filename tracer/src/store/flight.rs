@@ -8,8 +8,9 @@ use std::thread;
 use anyhow::Context;
 
 use super::history::{History, Limits, Window};
+use super::numbering::Numbering;
 use super::origin::Origins;
-use super::place::{Numbering, Place};
+use super::place::Place;
 use super::writer::{Stage, Worker, Writer, join};
 use super::{Ending, Keeper, Setup};
 use crate::format::{Compressor, Encoder, RawBlock};

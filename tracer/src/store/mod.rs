@@ -4,8 +4,8 @@
 //! end; the one on the writer's thread compresses and does all that can wait on a disk.
 
 mod flight;
-mod folder;
 mod history;
+mod numbering;
 mod origin;
 mod place;
 mod rotate;
@@ -24,7 +24,6 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 
 use self::flight::Flight;
-pub use self::folder::{follow_own_links, hand_over};
 use self::place::Target;
 use self::rotate::Rotating;
 use self::single::Single;

@@ -6,14 +6,14 @@ use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
 use super::Destination;
-use super::folder::{Folder, hand_over, is_trusted, kind};
 use crate::format;
+use crate::sys::folder::{Folder, hand_over, is_trusted, kind};
 
 pub enum Target {
     /// A pipe, a device or a descriptor. It is written as it is: never renamed, never handed over.
@@ -44,8 +44,8 @@ impl Target {
 /// A name in an open folder.
 #[derive(Clone)]
 pub struct Place {
-    folder: Folder,
-    name: OsString,
+    pub(super) folder: Folder,
+    pub(super) name: OsString,
 }
 
 impl Place {
@@ -198,35 +198,5 @@ impl Place {
             Err(Errno::NOENT) => Ok(()),
             outcome => Ok(outcome?),
         }
-    }
-}
-
-/// `FILE.1`, `FILE.2`, ..., going on from the last that an earlier run left.
-pub struct Numbering {
-    base: Place,
-    last: u64,
-}
-
-impl Numbering {
-    pub fn new(base: Place) -> anyhow::Result<Self> {
-        let prefix = base.with_suffix("").name;
-        let number = |name: &OsString| {
-            let digits = name.as_encoded_bytes().strip_prefix(prefix.as_encoded_bytes())?;
-            str::from_utf8(digits).ok()?.parse::<u32>().ok()
-        };
-        let last = base.folder.names().context(base.cannot_write())?.iter().filter_map(number).max();
-        if let Some(last) = last {
-            let earlier = base.with_suffix(&last.to_string()).path();
-            log::info!(
-                "{} is from an earlier run and stays; numbering goes on from there",
-                earlier.display()
-            );
-        }
-        Ok(Self { base, last: last.map_or(0, u64::from) })
-    }
-
-    pub fn next(&mut self) -> Place {
-        self.last += 1;
-        self.base.with_suffix(&self.last.to_string())
     }
 }

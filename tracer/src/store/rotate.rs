@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 
+use super::numbering::Numbering;
 use super::origin::Origins;
-use super::place::{Numbering, Place};
+use super::place::Place;
 use super::sink::Sink;
 use super::writer::{Stage, Writer};
 use super::{Ending, Keeper, Setup};

@@ -6,13 +6,13 @@ use std::fs::File;
 
 use anyhow::Context;
 
-use super::folder::Folder;
 use super::place::Place;
 use super::sink::Sink;
 use super::writer::{Stage, Writer};
 use super::{Ending, Keeper, Setup};
 use crate::format::{self, Encoder, RawBlock};
 use crate::model::{Batch, Cpu, Description, Record};
+use crate::sys::folder::Folder;
 
 pub struct Split {
     description: Description,

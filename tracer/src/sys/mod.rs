@@ -3,6 +3,7 @@
 pub mod bpf;
 pub mod child;
 pub mod clock;
+pub mod folder;
 pub mod janitor;
 pub mod perf;
 pub mod procfs;

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::Sink;
-use crate::capture::STACK_POINTER;
-use crate::model::{Counter, Event, EventId, Observation, Observed, Rate, RawSample, Tid, Timestamp};
+use crate::model::{
+    Counter, Event, EventId, Observation, Observed, Rate, RawSample, STACK_POINTER, Tid, Timestamp,
+};
 
 pub struct Calls {
     /// For each event.

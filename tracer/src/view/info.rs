@@ -3,12 +3,11 @@
 use std::io::{self, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::human::{count, counted, duration, instant, size};
-use super::missing::events;
-use super::summary::{SAMPLE_COUNTERS, call_graph_name, merged_host};
+use super::Summary;
+use super::summary::{SAMPLE_COUNTERS, call_graph_name};
 use super::table::{Table, write_list};
-use super::{Summary, Tally};
-use crate::model::{Counter, Cpu, Event, HostId, Name, Rate, printable};
+use crate::model::{Counter, Cpu, Event, HostId, Name, Rate, Tally, printable};
+use crate::text::human::{count, counted, duration, instant, size};
 
 const MOST_GAPS_SHOWN: usize = 20;
 
@@ -86,7 +85,7 @@ fn tally_cells(tally: &Tally) -> impl Iterator<Item = String> {
 }
 
 fn host_cell(summary: &Summary, host: HostId) -> String {
-    merged_host(&summary.description, host).map(|name| name.lossy().into_owned()).unwrap_or_default()
+    summary.description.merged_host(host).map(|name| name.lossy().into_owned()).unwrap_or_default()
 }
 
 fn cpu_cell(cpu: Option<Cpu>) -> String {
@@ -104,7 +103,7 @@ fn write_tallies(summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
     let several = description.events.len() != 1;
     row(if several { "all" } else { &description.events[0].name }, None, &ledger.total());
     ledger.cpus().iter().for_each(|(&place, tally)| row("", Some(place), tally));
-    for (id, event) in events(description).filter(|_| several) {
+    for (id, event) in description.events_with_ids().filter(|_| several) {
         row(&event.name, None, &ledger.event(id));
         ledger.cpus_of(id).iter().for_each(|(&place, tally)| row("", Some(place), tally));
     }

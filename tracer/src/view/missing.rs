@@ -1,10 +1,10 @@
 //! What a recording does not show, in sentences.
 
-use super::human::{self, count, counted, duration, instant, percent, share};
-use super::{Ledger, Tally};
 use crate::model::{
-    Counter, Cut, Description, Event, EventId, EventKind, MarkKind, Rate, SourceStatus, Timestamp,
+    Counter, Cut, Description, Event, EventId, EventKind, Ledger, MarkKind, Rate, SourceStatus, Tally,
+    Timestamp,
 };
+use crate::text::human::{self, count, counted, duration, instant, percent, share};
 
 /// A list of damaged places or of warnings stops after this many.
 const MOST_LISTED: usize = 8;
@@ -18,14 +18,11 @@ pub fn nanoseconds(event: &Event, samples: u64, weight: u64) -> Option<u64> {
     }
 }
 
-/// Each event with its id.
-pub fn events(description: &Description) -> impl Iterator<Item = (EventId, &Event)> {
-    (0..=u16::MAX).map(EventId).zip(&description.events)
-}
-
 /// The first event that tells how long threads were on a CPU.
 pub fn cpu_time_event(description: &Description) -> Option<(EventId, &Event)> {
-    events(description).find(|(_, event)| event.kind.is_on_cpu() && nanoseconds(event, 0, 0).is_some())
+    description
+        .events_with_ids()
+        .find(|(_, event)| event.kind.is_on_cpu() && nanoseconds(event, 0, 0).is_some())
 }
 
 /// The CPU time that the written samples stand for.

@@ -3,11 +3,10 @@
 use serde_json::{Map, Value, json};
 
 use super::json::joined;
-use super::missing::{self, events};
-use super::{Ledger, Tally};
+use super::missing;
 use crate::model::{
-    Batch, CallGraph, Counter, Cpu, Cut, Description, Event, EventId, EventKind, HostId, Mode, Name, Rate,
-    Source, SourceStatus, Timestamp,
+    Batch, CallGraph, Counter, Cpu, Cut, Description, Event, EventId, EventKind, HostId, Ledger, Name, Rate,
+    Source, SourceStatus, Tally, Timestamp,
 };
 
 /// The counters that are about samples, and so belong to an event and a CPU.
@@ -59,12 +58,12 @@ impl Summary {
     }
 
     pub fn event_name(&self, event: Option<EventId>) -> Option<&str> {
-        event_name(&self.description, event)
+        self.description.event_name(event)
     }
 
     /// `entry` with the key `host`, in a merged recording.
     pub fn with_host(&self, host: HostId, entry: Value) -> Value {
-        match merged_host(&self.description, host) {
+        match self.description.merged_host(host) {
             Some(name) => joined(entry, json!({"host": name.lossy()})),
             None => entry,
         }
@@ -76,7 +75,7 @@ impl Summary {
         let cpu = |(&(host, cpu), tally): (&(HostId, Cpu), &Tally)| {
             self.with_host(host, joined(json!({"cpu": cpu}), tally_json(tally)))
         };
-        let events = events(description).map(|(id, event)| {
+        let events = description.events_with_ids().map(|(id, event)| {
             let tally = ledger.event(id);
             let cpus: Vec<_> = ledger.cpus_of(id).iter().map(|(key, &tally)| cpu((key, tally))).collect();
             joined(
@@ -150,16 +149,6 @@ impl Summary {
         let others = others.filter(|&counter| counter != Counter::RingBytes).chain([Counter::Throttled]);
         joined(facts, counters_json(&total, others))
     }
-}
-
-/// The name of `host`, if the recording was merged: otherwise there is nothing to tell apart.
-pub fn merged_host(description: &Description, host: HostId) -> Option<&Name> {
-    let host = description.hosts.get(usize::from(host.0))?;
-    (description.mode == Mode::Merged || description.hosts.len() > 1).then_some(&host.name)
-}
-
-pub fn event_name(description: &Description, event: Option<EventId>) -> Option<&str> {
-    Some(&description.events.get(event?.index())?.name)
 }
 
 /// What a period of `event` counts.

@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 
 use super::calls::{Catalog, NO_STACK};
-use super::{human, wait};
+use super::wait;
 use crate::model::{Batch, Description, EventId, EventKind, Memo, StackId};
+use crate::text::human;
 
 /// Beyond this many names, the lighter half is forgotten.
 const MOST_FUNCTIONS: usize = 16_384;

@@ -18,8 +18,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 use super::ring::{Copier, Layout};
 use super::station::Station;
 use super::{Capture, topology};
-use crate::merge::{Chunk, Entry};
-use crate::model::{Count, Cpu, Timestamp};
+use crate::model::{Chunk, Count, Cpu, Entry, Timestamp};
 use crate::sys::{clock, scheduling};
 use books::Books;
 

@@ -5,8 +5,7 @@
 use rustc_hash::FxHashMap;
 
 use super::layout::{Header, Layout, LayoutId, SAMPLE_ID, SAMPLE_THREAD, SAMPLE_TIME, STACK_SHED, TRAILER};
-use crate::merge::{Chunk, Entry};
-use crate::model::{Cpu, EventId, Timestamp};
+use crate::model::{Chunk, Cpu, Entry, EventId, Timestamp};
 use crate::sys::perf::abi;
 use crate::sys::ring::Unread;
 

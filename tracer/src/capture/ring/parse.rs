@@ -4,10 +4,9 @@ use tracer_common::maps::{Tag, Weighted};
 
 use super::layout::{Header, Layout, Role, STACK_SHED, TRAILER};
 use crate::capture::plan::is_system_call;
-use crate::merge::Merged;
 use crate::model::{
-    Address, Context, Cut, Event, EventId, EventKind, FileIdentity, FileOffset, Observation, Observed, Pid,
-    Rate, RawMapping, RawSample, Tid, UserState, until_nul,
+    Address, Context, Cut, Event, EventId, EventKind, FileIdentity, FileOffset, Merged, Observation,
+    Observed, Pid, Rate, RawMapping, RawSample, Tid, UserState, until_nul,
 };
 use crate::sys::perf::abi;
 

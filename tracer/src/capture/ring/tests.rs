@@ -1,10 +1,11 @@
+//! Copying and parsing records, on made-up rings.
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::synthetic::SyntheticRing;
 use super::*;
-use crate::merge::Chunk;
-use crate::model::{Cpu, Cut, Event, EventId, EventKind, Observed, Rate};
+use crate::model::{Chunk, Cpu, Cut, Event, EventId, EventKind, Observed, Rate};
 use crate::sys::perf::abi;
 
 const ID: u64 = 77;

@@ -8,8 +8,8 @@ use clap::{ArgAction, value_parser};
 
 use super::values;
 use crate::capture::{Affinity, ModeChoice};
-use crate::cli::units;
 use crate::model::CallGraph;
+use crate::text::units;
 
 const TARGET: &str = "What to record (by default COMMAND, or else the whole machine)";
 const EVENTS: &str = "Events";

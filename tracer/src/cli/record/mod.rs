@@ -12,7 +12,6 @@ use anyhow::{Context, bail, ensure};
 
 pub use args::Args;
 
-use super::units;
 use crate::capture::cgroup::Cgroup;
 use crate::capture::{Request, Target, topology};
 use crate::event;
@@ -23,6 +22,7 @@ use crate::record::remote::{self, FarEnd, Route};
 use crate::record::{self, CannotRun, Delivery, Options, Snapshots};
 use crate::store::{self, Destination, Layout, Retention};
 use crate::sys::procfs;
+use crate::text::units;
 
 const LINK_TIMEOUT: Duration = Duration::from_secs(30);
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::capture::{MAX_RING_BYTES, MAX_STACK_BYTES};
-use crate::cli::units;
 use crate::model::CallGraph;
+use crate::text::units;
 
 /// `812,815`, or what `pidof` and `pgrep` print.
 pub fn ids(text: &str) -> Result<Vec<u32>, String> {

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 
-use crate::capture::{Condition, OFF_CPU, TimedFunction};
-use crate::cli::units;
+use crate::capture::{Condition, TimedFunction};
 use crate::event::{self, EventSpec};
 use crate::filter::Filter;
+use crate::model::OFF_CPU;
 use crate::record::Trigger;
+use crate::text::units;
 
 #[derive(Debug, PartialEq)]
 enum Form<'a> {

@@ -18,11 +18,11 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::{Context, anyhow, ensure};
 use binary::Binary;
 
-use super::mistake::Mistake;
 use super::pmu::Pmus;
 use super::syntax::Term;
 use super::{EventSpec, FunctionProbes, Probe};
 use crate::model::EventKind;
+use crate::text::mistake::Mistake;
 
 /// A probe of the PMU `pmu`, as yet without its place.
 fn unplaced(pmus: &Pmus, pmu: &str, name: String, on_return: bool) -> anyhow::Result<EventSpec> {

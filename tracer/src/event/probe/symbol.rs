@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::bail;
 
 use super::binary::{Binary, Function};
-use crate::event::mistake::suggestion;
 use crate::model::demangle;
+use crate::text::mistake::suggestion;
 
 /// The most names that a message lists.
 const SHOWN: usize = 5;

@@ -14,8 +14,7 @@ use std::path::Path;
 use self::event::Encoder;
 use self::stream::Stream;
 use super::gaps;
-use crate::model::{Counter, Cpu, Description, HostId, MarkKind, Record, Source, TaskChange};
-use crate::view::Ledger;
+use crate::model::{Counter, Cpu, Description, HostId, Ledger, MarkKind, Record, Source, TaskChange};
 
 pub const METADATA: &str = "metadata";
 

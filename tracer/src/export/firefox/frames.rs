@@ -9,8 +9,8 @@ use fxprof_processed_profile::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::export::stacks::{Node, StackTree, cut_label, hex, label};
-use crate::model::{Cut, Module, ModuleKind, Sample, Tables};
+use crate::export::stacks::{Node, StackTree, cut_label, label};
+use crate::model::{Cut, Module, ModuleKind, Sample, Tables, hex};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Function {

@@ -20,10 +20,9 @@ use self::tracks::Tracks;
 use super::events::{like_events, main_event};
 use super::gaps;
 use crate::model::{
-    Batch, CallGraph, Counter, Description, Event, EventId, EventKind, Rate, Record, Sample, Source, Task,
-    TaskChange, Timestamp,
+    Batch, CallGraph, Counter, Description, Event, EventId, EventKind, Ledger, Rate, Record, Sample, Source,
+    Task, TaskChange, Timestamp,
 };
-use crate::view::Ledger;
 
 pub fn write(source: &mut dyn Source, lines: bool, out: &mut dyn Write) -> anyhow::Result<()> {
     let description = source.description().clone();

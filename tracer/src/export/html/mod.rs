@@ -9,8 +9,7 @@ use serde_json::{Value, json};
 
 use self::rows::Rows;
 use crate::model::{EventKind, Name, Source, printable};
-use crate::view::missing::{self, events};
-use crate::view::summary::merged_host;
+use crate::view::missing;
 use crate::view::{Summary, info};
 
 const TEMPLATE: &str = include_str!("page/page.html");
@@ -56,7 +55,7 @@ pub fn write(source: &mut dyn Source, out: &mut dyn Write) -> anyhow::Result<()>
 /// The `Data` of recording.js.
 fn data(summary: &Summary, rows: &Rows) -> Value {
     let description = &summary.description;
-    let events = events(description).map(|(id, event)| {
+    let events = description.events_with_ids().map(|(id, event)| {
         json!({
             "name": printable(&event.name),
             "role": match event.kind {
@@ -69,7 +68,7 @@ fn data(summary: &Summary, rows: &Rows) -> Value {
     });
     let functions = rows.tree.functions.values().iter();
     let functions = functions.map(|it| json!([it.name.to_string(), it.module.to_string(), it.kernel]));
-    let host = |host| merged_host(description, host).map(Name::to_string);
+    let host = |host| description.merged_host(host).map(Name::to_string);
     let threads = rows.threads.values().iter().zip(&rows.thread_names);
     let threads = threads.map(
         |(&(id, pid, tid), name)| json!({"host": host(id), "pid": pid, "tid": tid, "comm": name.to_string()}),

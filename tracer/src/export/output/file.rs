@@ -11,7 +11,7 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 
 use super::scratch::{self, Scratch};
 use super::{duplicate, existing, folder_of, identity, is_standard};
-use crate::store::{follow_own_links, hand_over};
+use crate::sys::folder::{follow_own_links, hand_over};
 
 pub struct OutputFile {
     file: File,

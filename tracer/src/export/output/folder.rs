@@ -9,7 +9,7 @@ use anyhow::{bail, ensure};
 
 use super::scratch::{self, Scratch};
 use super::{existing, folder_of, is_standard};
-use crate::store::{follow_own_links, hand_over};
+use crate::sys::folder::{follow_own_links, hand_over};
 
 pub struct OutputFolder {
     path: PathBuf,

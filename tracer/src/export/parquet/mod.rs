@@ -17,8 +17,7 @@ use parquet::schema::types::ColumnPath;
 
 use self::group::Group;
 use super::gaps;
-use crate::model::{Counter, Source};
-use crate::view::Ledger;
+use crate::model::{Counter, Ledger, Source};
 
 pub fn write(source: &mut dyn Source, out: &mut (dyn Write + Send)) -> anyhow::Result<()> {
     // The library hides the cause, by which a closed pipe is told from a failure.

@@ -8,10 +8,11 @@ use linux_perf_data::linux_perf_event_reader::constants::PERF_RECORD_MISC_BUILD_
 use super::events::{self, ATTR_SIZE, Exported};
 use super::output::{Body, Output, RECORD_HEADER};
 use super::processes::{BuildIds, PATH_LIMIT, kept_part};
-use super::{KERNEL, USER, kernel, tracing};
-use crate::model::{Cpu, Description, EventId, Sample, Timestamp};
+use super::{KERNEL, USER, tracing};
+use crate::model::perf_data::FILE_HEADER;
+use crate::model::{Cpu, Description, EventId, KERNEL_PATH, Sample, Timestamp};
 
-const HEADER_SIZE: u64 = 104;
+const HEADER_SIZE: u64 = FILE_HEADER as u64;
 /// An offset and a size.
 const SECTION_SIZE: u64 = 16;
 const ATTR_ENTRY_SIZE: u64 = ATTR_SIZE as u64 + SECTION_SIZE;
@@ -41,7 +42,7 @@ fn ids(events: &[Exported]) -> impl Iterator<Item = u64> {
 
 /// Leaves room for the header, and writes the ids and the attrs. Gives the offset of the data.
 pub fn begin(output: &mut Output, events: &[Exported]) -> io::Result<u64> {
-    let mut start = Body(vec![0; HEADER_SIZE as usize]);
+    let mut start = Body(vec![0; FILE_HEADER]);
     start.words(&ids(events).collect::<Vec<_>>());
     for (event, ids_offset) in events.iter().zip((HEADER_SIZE..).step_by(8)) {
         start.bytes(&event.attr().0).u64(ids_offset).u64(8);
@@ -96,7 +97,7 @@ fn sections(
     add(Feature::BUILD_ID, &|table| {
         let files = build_ids.iter().filter(|(_, id)| !id.is_empty());
         if !host.kernel_build_id.is_empty() {
-            build_id_entry(table, KERNEL, kernel::NAME.as_bytes(), &host.kernel_build_id);
+            build_id_entry(table, KERNEL, KERNEL_PATH.as_bytes(), &host.kernel_build_id);
         }
         files.fold(table, |table, (path, id)| build_id_entry(table, USER, path.as_bytes(), id))
     });

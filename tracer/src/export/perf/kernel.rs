@@ -11,9 +11,8 @@ use perf_event_open_sys::bindings as abi;
 
 use super::KERNEL;
 use super::output::{Body, Origin, Output, RECORD_HEADER};
-use crate::model::{FrameId, Host, HostId, Name, Tables};
+use crate::model::{FrameId, Host, HostId, KERNEL_PATH, Name, Tables};
 
-pub const NAME: &str = "[kernel.kallsyms]";
 const SYMBOL_LIMIT: usize = 256;
 /// Each further host's kernel code is moved down by this much, to keep it apart from that of the others.
 const HOST_DISTANCE: u64 = 1 << 40;
@@ -53,7 +52,7 @@ impl Kernel {
                 .u64(text)
                 .u64(0)
                 .u64(text)
-                .name(format!("{NAME}_text").as_bytes(), SYMBOL_LIMIT);
+                .name(format!("{KERNEL_PATH}_text").as_bytes(), SYMBOL_LIMIT);
             output.side_band(abi::PERF_RECORD_MMAP, KERNEL, &mut body, Origin::default())?;
             image = Some((text, Extent { len: 1, len_position }));
         }
@@ -70,7 +69,8 @@ impl Kernel {
         output: &mut Output,
     ) -> io::Result<u64> {
         let frame = &tables[frame];
-        let in_image = frame.module.is_some_and(|module| tables[module].path.as_bytes() == NAME.as_bytes());
+        let in_image =
+            frame.module.is_some_and(|module| tables[module].path.as_bytes() == KERNEL_PATH.as_bytes());
         if in_image
             && let (Some((text, image)), Some(Some(own_text))) =
                 (&mut self.image, self.texts.get(usize::from(host.0)))

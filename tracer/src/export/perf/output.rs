@@ -5,9 +5,9 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::FileExt;
 
 use super::events;
+use crate::model::perf_data::FINISHED_ROUND;
 use crate::model::{Cpu, EventId, Pid, Thread, Tid, Timestamp, until_nul};
 
-const FINISHED_ROUND: u32 = 68;
 pub const RECORD_HEADER: usize = 8;
 
 /// Little-endian values, one after another.

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::USER;
 use super::output::{Body, Origin, Output};
-use crate::import::UNKNOWN_BUILD_ID;
+use crate::model::perf_data::UNKNOWN_BUILD_ID;
 use crate::model::{
     FrameId, HostId, Mode, ModuleId, ModuleKind, Name, Pid, SpaceId, Tables, Thread, Tid, UNKNOWN,
 };

@@ -2,6 +2,7 @@
 
 use super::events::Exported;
 use super::output::Body;
+use crate::model::perf_data::TRACING_MAGIC;
 
 /// The layout of a page of the ftrace ring. No record in the file has it, but perf insists on parsing it.
 const HEADER_PAGE: &str = "\
@@ -20,7 +21,7 @@ pub fn section(events: &[Exported]) -> Option<Body> {
     }
     let mut data = Body::default();
     // Then: little-endian, the size of a long, the size of a page.
-    data.bytes(b"\x17\x08\x44tracing0.6\0").bytes(&[0, 8]).u32(4096);
+    data.bytes(TRACING_MAGIC).bytes(b"0.6\0").bytes(&[0, 8]).u32(4096);
     data.bytes(b"header_page\0").u64(HEADER_PAGE.len() as u64).bytes(HEADER_PAGE.as_bytes());
     data.bytes(b"header_event\0").u64(0);
     // No formats of ftrace's own; then the systems, which may repeat, with one format each.

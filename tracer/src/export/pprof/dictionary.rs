@@ -1,8 +1,8 @@
 //! The strings, mappings, functions and locations that a profile's samples refer to.
 
 use super::proto::{Function, Label, Line, Location, Mapping, Profile};
-use crate::export::stacks::{cut_label, hex};
-use crate::model::{Cut, FrameId, Tables};
+use crate::export::stacks::cut_label;
+use crate::model::{Cut, FrameId, Tables, hex};
 use crate::view::calls::Catalog;
 
 /// One frame. Inlined ones share a location with the frame that they are in.

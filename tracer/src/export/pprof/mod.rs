@@ -14,8 +14,7 @@ use self::proto::{Label, Profile, ValueType};
 use super::events::{like_events, main_event};
 use super::gaps;
 use super::stacks::{Node, StackTree};
-use crate::model::{Cut, Description, Event, EventId, Memo, Source, Thread};
-use crate::view::Ledger;
+use crate::model::{Cut, Description, Event, EventId, Ledger, Memo, Source, Thread};
 use crate::view::calls::Catalog;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

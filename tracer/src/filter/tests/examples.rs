@@ -144,7 +144,7 @@ fn mistakes_are_named_and_pointed_at() {
         ("", "", "expected a comparison"),
     ] {
         let error = error(text);
-        assert_eq!(crate::event::mistake::marked(&error), marked, "{error}");
+        assert_eq!(crate::text::mistake::marked(&error), marked, "{error}");
         assert!(error.to_string().contains(message), "{error}");
     }
 }

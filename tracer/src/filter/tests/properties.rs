@@ -6,8 +6,8 @@ use proptest::test_runner::{Config, RngSeed};
 use tracer_common::filter::{Facts, Test, subject};
 
 use super::*;
-use crate::event::glob::Glob;
 use crate::filter::KernelFilter;
+use crate::text::glob::Glob;
 
 const NUMBERS: &[&str] = &[
     "pid",

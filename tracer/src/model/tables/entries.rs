@@ -6,6 +6,9 @@ use std::sync::OnceLock;
 use super::{FrameId, ModuleId, SpaceId, StackId, SymbolId};
 use crate::model::{Address, FileOffset, HostId, Name, Pid, Tid};
 
+/// The path of the core kernel's module, as perf spells it.
+pub const KERNEL_PATH: &str = "[kernel.kallsyms]";
+
 /// A body of code: a binary, a part of the kernel, or a process's generated code.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Module {

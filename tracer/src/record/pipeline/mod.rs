@@ -20,7 +20,9 @@ use crate::capture::ring::Parser;
 use crate::capture::{Flow, Round, Unfinished};
 use crate::filter::Filter;
 use crate::merge::Merger;
-use crate::model::{Count, Counter, Mark, MarkKind, Observation, Observed, Pid, Record, Tid, Timestamp};
+use crate::model::{
+    Count, Counter, Mark, MarkKind, Merged, Observation, Observed, Pid, Record, Tid, Timestamp,
+};
 use crate::sys::clock;
 use crate::track::Tracker;
 
@@ -171,7 +173,7 @@ impl Pipeline {
 
     fn release(&mut self, merger: &mut Merger, until: Timestamp, is_last: bool) -> anyhow::Result<()> {
         let Self { parser, course, output, flow } = self;
-        let visit = |record: crate::merge::Merged<'_>| {
+        let visit = |record: Merged<'_>| {
             if course.next_order <= record.time {
                 course.obey(record.time, until);
             }

@@ -4,8 +4,10 @@ use std::time::{Duration, Instant};
 
 use crate::capture::ring::synthetic::SyntheticRing;
 use crate::capture::ring::{Copier, Layout, Parser, Role, Routes};
-use crate::merge::{Chunk, Merger};
-use crate::model::{CallGraph, Cpu, Description, Event, EventId, EventKind, Host, Rate, Timestamp};
+use crate::merge::Merger;
+use crate::model::{
+    CallGraph, Chunk, Cpu, Description, Event, EventId, EventKind, Host, Merged, Rate, Timestamp,
+};
 use crate::resolve::{self, Origin, Resolver};
 use crate::store::{self, Destination, Prepared, Retention};
 use crate::sys::perf::abi;
@@ -93,7 +95,7 @@ pub fn run(ring_count: u32, with_stacks: bool) -> anyhow::Result<()> {
         let watermark = Timestamp(round * (1_000_000_000 / ROUNDS_PER_SECOND / period) * period);
         merger.push(chunk, watermark);
         let mut is_sorted = false;
-        let visit = |record: crate::merge::Merged<'_>| {
+        let visit = |record: Merged<'_>| {
             if !std::mem::replace(&mut is_sorted, true) {
                 lap(1);
             }

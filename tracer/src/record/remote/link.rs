@@ -18,7 +18,7 @@ use crate::model::nanos;
 use crate::record::board::Board;
 use crate::record::recorder::{Answer, Steering};
 use crate::sys::child;
-use crate::view::human;
+use crate::text::human;
 
 /// These mean "finish the recording" or "take a snapshot", for which the link is needed.
 const NOT_FOR_SSH: [Signal; 4] = [Signal::INT, Signal::TERM, Signal::HUP, Signal::USR2];

@@ -7,6 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use super::*;
+use crate::model::REGISTER_MASK;
 use crate::resolve::binary::Elf;
 use crate::resolve::ranges::RangeMap;
 use crate::sys::vdso;

@@ -5,16 +5,16 @@ use serde_json::{Value, json};
 use super::Report;
 use super::row::Row;
 use crate::model::{Counter, Name};
-use crate::view::human::share;
+use crate::text::human::share;
 use crate::view::json::joined;
-use crate::view::missing::{events, sampled_cpu_ns};
+use crate::view::missing::sampled_cpu_ns;
 use crate::view::summary::{tally_json, unit};
 
 impl Report {
     pub fn json(&self) -> Value {
         let summary = &self.summary;
         let total = summary.ledger.total();
-        let events = events(&summary.description).zip(&self.listings).map(|((id, event), listing)| {
+        let events = summary.description.events_with_ids().zip(&self.listings).map(|((id, event), listing)| {
             let tally = summary.ledger.event(id);
             let (rows, left_out) = self.shown(listing);
             let rows: Value = rows.iter().map(|row| self.row_json(row, tally.weight)).collect();

@@ -14,7 +14,6 @@ use row::Row;
 use threads::{ThreadTime, Threads};
 
 use super::Summary;
-use super::missing::events;
 use crate::model::{HostId, Source, Timestamp};
 
 /// What tells rows apart.
@@ -69,7 +68,11 @@ impl Report {
             threads.iter_mut().for_each(|threads| threads.add(batch));
         })?;
         let listings = if options.tree {
-            events(&summary.description).map(|(id, _)| tree::listing(&profile, id, options.rows)).collect()
+            summary
+                .description
+                .events_with_ids()
+                .map(|(id, _)| tree::listing(&profile, id, options.rows))
+                .collect()
         } else {
             profile.rows().into_iter().map(|rows| Listing { rows, left_out: 0 }).collect()
         };

@@ -8,9 +8,9 @@ use super::row::{Amount, Row};
 use super::threads::wait_event;
 use super::{Report, tree};
 use crate::model::{Event, EventId, EventKind, printable};
-use crate::view::human::{count, counted, duration, percent, share};
-use crate::view::missing::{self, cpu_time_event, events, nanoseconds};
-use crate::view::summary::{merged_host, unit};
+use crate::text::human::{count, counted, duration, percent, share};
+use crate::view::missing::{self, cpu_time_event, nanoseconds};
+use crate::view::summary::unit;
 use crate::view::table::{Table, write_list};
 
 type EventRef<'a> = (EventId, &'a Event);
@@ -29,7 +29,7 @@ impl Report {
 
         let pair = cpu_time_event(description).zip(wait_event(description)).filter(|_| !self.options.tree);
         let mut silent = Vec::new();
-        for event in events(description) {
+        for event in description.events_with_ids() {
             let tally = self.summary.ledger.event(event.0);
             match pair {
                 Some((on, off)) if event.0 == on.0 => self.side_by_side(on, off, out)?,
@@ -141,7 +141,7 @@ impl Report {
         let mut table = Table::default().numbers(titles).texts(["Host", "Command"]);
         let (threads, left_out) = self.first(&self.threads);
         for thread in threads {
-            let host = merged_host(&self.summary.description, thread.host);
+            let host = self.summary.description.merged_host(thread.host);
             table.push([
                 thread.on_cpu_ns.map(|_| duration(thread.wall_ns())).unwrap_or_default(),
                 thread.on_cpu_ns.map(duration).unwrap_or_default(),

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::row::Amount;
 use crate::model::{Batch, Description, Event, EventId, EventKind, HostId, Memo, Name, Pid, ThreadId, Tid};
 use crate::view::calls::Catalog;
-use crate::view::missing::{cpu_time_event, events, nanoseconds};
+use crate::view::missing::{cpu_time_event, nanoseconds};
 use crate::view::wait::WaitFields;
 
 #[derive(Clone, Debug, Default)]
@@ -87,5 +87,5 @@ impl Threads {
 }
 
 pub fn wait_event(description: &Description) -> Option<(EventId, &Event)> {
-    events(description).find(|(_, event)| event.kind == EventKind::Wait)
+    description.events_with_ids().find(|(_, event)| event.kind == EventKind::Wait)
 }

@@ -11,7 +11,6 @@ use crate::model::{
     ThreadId, Timestamp, Value,
 };
 use crate::view::json::{joined, write, write_line};
-use crate::view::summary::{event_name, merged_host};
 
 pub struct Json<'a> {
     description: &'a Description,
@@ -54,7 +53,7 @@ impl Printer for Json<'_> {
                     "counter": count.counter.name(),
                     "count": count.amount,
                     "cpu": count.cpu,
-                    "event": event_name(self.description, count.event),
+                    "event": self.description.event_name(count.event),
                 });
                 self.line_of_host(count.host, line, out)
             }
@@ -77,7 +76,7 @@ impl<'a> Json<'a> {
     }
 
     fn line_of_host(&self, host: HostId, line: serde_json::Value, out: &mut Vec<u8>) -> io::Result<()> {
-        let host = merged_host(self.description, host).map(|name| json!({"host": name.lossy()}));
+        let host = self.description.merged_host(host).map(|name| json!({"host": name.lossy()}));
         write_line(out, &joined(line, host.unwrap_or_default()))
     }
 
@@ -87,7 +86,8 @@ impl<'a> Json<'a> {
             member(text, "pid", thread.pid)?;
             member(text, "tid", thread.tid)?;
             member(text, "comm", thread.comm.lossy())?;
-            merged_host(self.description, thread.host)
+            self.description
+                .merged_host(thread.host)
                 .map_or(Ok(()), |host| member(text, "host", host.lossy()))
         })?);
         if late { member(out, "late", true) } else { Ok(()) }

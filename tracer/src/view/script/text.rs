@@ -8,7 +8,7 @@ use crate::model::{
     Batch, CallGraph, Count, Counter, Cpu, Description, EventKind, FrameId, HostId, Memo, Record, Sample,
     Tables, Task, TaskChange, ThreadId, Timestamp, UNKNOWN, Value, printable,
 };
-use crate::view::summary::{event_name, merged_host, unit};
+use crate::view::summary::unit;
 
 /// Counters that grow all the time in a sound recording. Their sums are in `info`.
 const ROUTINE: [Counter; 7] = [
@@ -81,7 +81,7 @@ impl<'a> Text<'a> {
     fn count(&self, count: &Count, out: &mut Vec<u8>) -> io::Result<()> {
         self.no_thread(count.host, count.cpu, count.time, out)?;
         write!(out, "{}: {}", count.counter.name(), count.amount)?;
-        if let Some(event) = event_name(self.description, count.event) {
+        if let Some(event) = self.description.event_name(count.event) {
             write!(out, " of {}", printable(event))?;
         }
         if count.since < count.time {
@@ -137,7 +137,7 @@ impl<'a> Text<'a> {
 }
 
 fn host_column(description: &Description, host: HostId) -> String {
-    merged_host(description, host).map(|name| format!("{name:<12} ")).unwrap_or_default()
+    description.merged_host(host).map(|name| format!("{name:<12} ")).unwrap_or_default()
 }
 
 /// All that follows a frame's address.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{
+use super::{
     Batch, Count, Counter, Cpu, Cut, Description, EventId, HostId, Mark, MarkKind, Record, Timestamp,
 };
 
