@@ -8,6 +8,7 @@ use anyhow::{Context, bail};
 
 use super::topology;
 use crate::model::{Cpu, Pid};
+use crate::sys::procfs::{self, Mount};
 
 pub struct Cgroup {
     /// Its path within the hierarchy.
@@ -20,15 +21,11 @@ pub struct Cgroup {
 
 /// Where the version 1 hierarchy with `controller` is mounted, or the version 2 one for `None`.
 fn mount_point(controller: Option<&str>) -> Option<PathBuf> {
-    let mounts = fs::read("/proc/self/mounts").ok()?;
-    String::from_utf8_lossy(&mounts).lines().find_map(|line| {
-        let &[_, path, kind, options, ..] = &line.split(' ').collect::<Vec<_>>()[..] else { return None };
-        let found = match controller {
-            Some(controller) => kind == "cgroup" && options.split(',').any(|option| option == controller),
-            None => kind == "cgroup2",
-        };
-        found.then(|| path.into())
-    })
+    let is_wanted = |Mount { kind, options, .. }: &Mount| match controller {
+        Some(controller) => kind == "cgroup" && options.split(',').any(|option| option == controller),
+        None => kind == "cgroup2",
+    };
+    procfs::mounts().into_iter().find(is_wanted).map(|mount| mount.path)
 }
 
 /// `name` within the hierarchy at `root`, whether or not it starts with that.

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use anyhow::{Context, bail};
 use rustix::process::{Resource, getrlimit};
@@ -11,6 +11,7 @@ use super::rights::refusal;
 use super::ring::{LayoutId, Routes};
 use super::sizing::QUIET_RING_BYTES;
 use crate::model::Cpu;
+use crate::sys;
 use crate::sys::perf::{self, PerfEvent, Watch};
 use crate::sys::ring::Ring;
 
@@ -44,7 +45,7 @@ pub struct Feed {
 
 impl Station {
     pub fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        sys::lock(&self.state)
     }
 
     pub fn add(

@@ -11,6 +11,7 @@ use crate::filter::Filter;
 use crate::model::printable;
 use crate::record::control::{self, Request};
 use crate::text::human;
+use crate::view::json;
 
 /// Steer a recorder that was started with --control
 #[derive(clap::Args)]
@@ -69,7 +70,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let text = |value: &Value| printable(value.as_str().unwrap_or_default()).into_owned();
     let number = |key: &str| reply[key].as_u64().unwrap_or(0);
     match request {
-        _ if args.json => writeln!(out, "{reply}")?,
+        _ if args.json => json::write_line(&mut out, &reply)?,
         Request::Snapshot => writeln!(out, "{}", text(&reply["file"]))?,
         Request::Status => {
             let [written, filtered, lost] = ["written", "filtered", "lost"].map(number).map(human::count);

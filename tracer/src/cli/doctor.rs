@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use crate::doctor::{self, Diagnosis, Status};
 use crate::model::printable;
+use crate::view::json;
 
 /// Try what recording needs, and say what works here, why not, and the cure
 #[derive(clap::Args)]
@@ -18,7 +19,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let diagnosis = doctor::examine();
     let mut out = io::stdout().lock();
     if args.json {
-        writeln!(out, "{}", serde_json::to_string(&diagnosis)?)?;
+        json::write_line(&mut out, &diagnosis)?;
     } else {
         print(&diagnosis, &mut out)?;
     }

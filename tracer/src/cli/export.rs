@@ -1,7 +1,7 @@
 //! `tracer export`.
 
 use std::io::{BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
@@ -46,7 +46,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let format = args.format().map_err(UsageError)?;
     let level = args.level().map_err(UsageError)?;
     check_apart(args.input.path(), &args.output)?;
-    let mut source = Watched::new(args.input.open()?)?;
+    let mut source = Watched::new(args.input.open()?, "exporting")?;
     let event = args.event.as_deref().map(|name| find_event(&source.description().events, name));
     let options = folded::Options { event: event.transpose().map_err(UsageError)?, lines: args.lines };
     args.export(format, options, level, &mut source)
@@ -93,56 +93,58 @@ impl Args {
         level: u8,
         source: &mut dyn Source,
     ) -> anyhow::Result<()> {
-        let gzip = self.output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
+        let output = &self.output;
+        let gzip = output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
         match format {
-            Format::Html => self.stream(format, gzip, |out| html::write(source, out)),
-            Format::Svg => self.stream(format, gzip, |out| svg::write(source, options, out)),
-            Format::Folded => self.stream(format, gzip, |out| folded::write(source, options, out)),
-            Format::Firefox => self.stream(format, gzip, |out| firefox::write(source, self.lines, out)),
-            Format::Pprof => self.stream(format, true, |out| pprof::write(source, out)),
-            Format::Parquet => self.stream(format, false, |out| parquet::write(source, out)),
-            Format::Tracer => self.stream(format, false, |out| store::transcode(source, level, out)),
+            Format::Html => stream(output, format, gzip, |out| html::write(source, out)),
+            Format::Svg => stream(output, format, gzip, |out| svg::write(source, options, out)),
+            Format::Folded => stream(output, format, gzip, |out| folded::write(source, options, out)),
+            Format::Firefox => stream(output, format, gzip, |out| firefox::write(source, self.lines, out)),
+            Format::Pprof => stream(output, format, true, |out| pprof::write(source, out)),
+            Format::Parquet => stream(output, format, false, |out| parquet::write(source, out)),
+            Format::Tracer => stream(output, format, false, |out| store::transcode(source, level, out)),
             Format::Perf => {
-                let mut file = self.create(format)?;
+                let mut file = create(output, format)?;
                 file.seekable(|file| perf::write(source, file))?;
                 Ok(file.commit()?)
             }
             Format::Ctf => {
-                let folder = OutputFolder::create(&self.output, ctf::is_export)?;
+                let folder = OutputFolder::create(output, ctf::is_export)?;
                 ctf::write(source, folder.staging())?;
                 Ok(folder.commit(ctf::METADATA)?)
             }
         }
     }
+}
 
-    fn create(&self, format: Format) -> anyhow::Result<OutputFile> {
-        let file = OutputFile::create(&self.output)?;
-        anyhow::ensure!(
-            format.is_text() || !file.is_terminal(),
-            UsageError("this format is not for a terminal; redirect it, or name a file with -o".into())
-        );
-        Ok(file)
-    }
+fn create(output: &Path, format: Format) -> anyhow::Result<OutputFile> {
+    let file = OutputFile::create(output)?;
+    anyhow::ensure!(
+        format.is_text() || !file.is_terminal(),
+        UsageError("this format is not for a terminal; redirect it, or name a file with -o".into())
+    );
+    Ok(file)
+}
 
-    fn stream(
-        &self,
-        format: Format,
-        gzip: bool,
-        write: impl FnOnce(&mut (dyn Write + Send)) -> anyhow::Result<()>,
-    ) -> anyhow::Result<()> {
-        let buffered = |out: &mut (dyn Write + Send)| {
-            let mut out = BufWriter::with_capacity(128 << 10, out);
-            write(&mut out)?;
-            anyhow::Ok(out.flush()?)
-        };
-        let mut file = self.create(format)?;
-        if gzip {
-            let mut encoder = GzEncoder::new(file.stream(), flate2::Compression::default());
-            buffered(&mut encoder)?;
-            encoder.finish()?;
-        } else {
-            buffered(file.stream())?;
-        }
-        Ok(file.commit()?)
+/// Gives `write` a buffered stream into `output`, which appears only if `write` succeeds.
+pub(super) fn stream(
+    output: &Path,
+    format: Format,
+    gzip: bool,
+    write: impl FnOnce(&mut (dyn Write + Send)) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let buffered = |out: &mut (dyn Write + Send)| {
+        let mut out = BufWriter::with_capacity(128 << 10, out);
+        write(&mut out)?;
+        anyhow::Ok(out.flush()?)
+    };
+    let mut file = create(output, format)?;
+    if gzip {
+        let mut encoder = GzEncoder::new(file.stream(), flate2::Compression::default());
+        buffered(&mut encoder)?;
+        encoder.finish()?;
+    } else {
+        buffered(file.stream())?;
     }
+    Ok(file.commit()?)
 }

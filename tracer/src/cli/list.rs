@@ -10,6 +10,7 @@ use crate::event::catalogue::{Catalogue, Entry, Kind};
 use crate::model::printable;
 use crate::text::glob::Glob;
 use crate::text::mistake::suggestion;
+use crate::view::json;
 
 /// Show the events that this machine can record, with their fields
 #[derive(clap::Args)]
@@ -52,7 +53,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let catalogue = Catalogue::of_this_machine(wanted, crate::sys::perf::can_open);
     let mut out = BufWriter::new(io::stdout().lock());
     if args.json {
-        writeln!(out, "{}", serde_json::to_string(&catalogue)?)?;
+        json::write_line(&mut out, &catalogue)?;
     } else {
         print(&catalogue, &mut out)?;
     }

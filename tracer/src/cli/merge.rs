@@ -1,15 +1,15 @@
 //! `tracer merge`.
 
 use std::collections::HashSet;
-use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 
+use super::export::stream;
 use super::{UsageError, input};
-use crate::export::Watched;
-use crate::export::output::{OutputFile, check_apart};
+use crate::export::output::check_apart;
+use crate::export::{Format, Watched};
 use crate::text::units;
 use crate::{read, store};
 
@@ -39,19 +39,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             UsageError(format!("{} is named twice, so its samples would count twice", file.display()))
         );
     }
-    let mut source = Watched::new(read::merge(&args.files)?)?;
-    let mut write = || {
-        let mut file = OutputFile::create(&args.output)?;
-        ensure!(
-            !file.is_terminal(),
-            UsageError("it is a terminal; redirect it, or name a file with -o".into())
-        );
-        let mut out = BufWriter::new(file.stream());
-        store::transcode(&mut source, args.compression_level, &mut out)?;
-        out.flush()?;
-        drop(out);
-        Ok(file.commit()?)
-    };
-    write().with_context(|| format!("cannot merge into {}", args.output.display()))?;
+    let mut source = Watched::new(read::merge(&args.files)?, "merging")?;
+    stream(&args.output, Format::Tracer, false, |out| {
+        store::transcode(&mut source, args.compression_level, out)
+    })
+    .with_context(|| format!("cannot merge into {}", args.output.display()))?;
     Ok(input::conclude(&source))
 }

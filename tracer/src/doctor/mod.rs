@@ -4,8 +4,6 @@
 mod limits;
 mod trial;
 
-use std::fs::File;
-use std::io::{BufRead, BufReader};
 use std::os::fd::AsFd;
 
 use anyhow::{Context, bail, ensure};
@@ -15,6 +13,7 @@ use crate::capture::cgroup::Cgroup;
 use crate::capture::rights::{self, Rights};
 use crate::capture::{ModeChoice, topology};
 use crate::model::Mode;
+use crate::sys::kallsyms;
 use crate::sys::perf::{self, PerfEvent, Watch, abi};
 use crate::sys::procfs::kernel_setting;
 
@@ -108,10 +107,8 @@ fn whole_machine(rights: Rights) -> Finding {
 }
 
 fn kernel_symbols() -> Finding {
-    let table = File::open("/proc/kallsyms").context("cannot read /proc/kallsyms")?;
-    let mut lines = BufReader::new(table).lines().map_while(Result::ok);
-    let first_function = lines.find(|line| line.contains(" T "));
-    if first_function.is_some_and(|line| !line.trim_start_matches('0').starts_with(' ')) {
+    let first_function = kallsyms::find(u64::MAX, |line| (line.kind == b'T').then_some(line.address));
+    if first_function.context("cannot read /proc/kallsyms")?.is_some_and(|address| address != 0) {
         return yes("kernel functions have names");
     }
     let cure = match kernel_setting("kptr_restrict") {

@@ -12,6 +12,7 @@ use crate::capture::rights::{self, Rights};
 use crate::capture::{Capture, ModeChoice, Request, Target};
 use crate::event::{self, EventSpec, Probe};
 use crate::model::{Event, EventKind, FileOffset, Pid};
+use crate::sys::procfs::{MapsLine, addresses};
 
 /// Nothing is written to the rings, and large ones are slow to allocate.
 const RING_BYTES: u64 = 64 << 10;
@@ -64,10 +65,7 @@ pub fn kprobe(mode: ModeChoice) -> Finding {
 /// Probes this very function, by its address, since the binary may be stripped.
 #[inline(never)]
 pub fn uprobe(mode: ModeChoice) -> Finding {
-    let perf_type = fs::read_to_string("/sys/bus/event_source/devices/uprobe/type")
-        .ok()
-        .and_then(|text| text.trim().parse().ok())
-        .context("this kernel has no uprobes: it was built without CONFIG_UPROBE_EVENTS")?;
+    let perf_type = event::probe_type("uprobe")?;
     let offset = file_offset((uprobe as *const ()).addr() as u64).context("cannot read /proc/self/maps")?;
     let event = Event { name: "a uprobe".into(), kind: EventKind::Probe, perf_type, ..Event::default() };
     let probe = Some(Probe::User { path: CString::new("/proc/self/exe")?, offset });
@@ -76,12 +74,9 @@ pub fn uprobe(mode: ModeChoice) -> Finding {
 }
 
 fn file_offset(address: u64) -> Option<FileOffset> {
-    String::from_utf8_lossy(&fs::read("/proc/self/maps").ok()?).lines().find_map(|line| {
-        let mut words = line.split(['-', ' ']).map(|word| u64::from_str_radix(word, 16).ok());
-        let (start, end) = (words.next()??, words.next()??);
-        let offset = u64::from_str_radix(line.split(' ').nth(2)?, 16).ok()?;
-        (start..end).contains(&address).then(|| FileOffset(address - start + offset))
-    })
+    let maps = fs::read("/proc/self/maps").ok()?;
+    let mapping = MapsLine::all(&maps).find(|line| addresses(&line.mapping).contains(&address))?.mapping;
+    Some(FileOffset(address - mapping.start.0 + mapping.offset.0))
 }
 
 pub fn waits(mode: ModeChoice, rights: Rights) -> Finding {

@@ -16,6 +16,7 @@ use std::ffi::CString;
 pub use cpu_list::{MAX_CPU, parse_cpu_list};
 pub use generic::canonical_name;
 use pmu::Pmus;
+pub use probe::probe_type;
 use syntax::{Item, Source, Term};
 use tracepoint::Tracepoints;
 

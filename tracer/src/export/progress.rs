@@ -16,14 +16,15 @@ pub struct Watched {
 }
 
 impl Watched {
-    pub fn new(source: Box<dyn Source>) -> anyhow::Result<Self> {
+    /// `verb` stands before the bar: `exporting`.
+    pub fn new(source: Box<dyn Source>, verb: &'static str) -> anyhow::Result<Self> {
         let total = source.status().bytes_total;
         let style = ProgressStyle::with_template(match total {
-            Some(_) => "exporting {wide_bar} {percent}%, {eta} left",
-            None => "exporting {spinner} {bytes} read",
+            Some(_) => "{prefix} {wide_bar} {percent}%, {eta} left",
+            None => "{prefix} {spinner} {bytes} read",
         })?;
         let bar = ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden());
-        let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
+        let bar = bar.with_style(style).with_prefix(verb).with_finish(ProgressFinish::AndClear);
         Ok(Self { source, bar, lost: 0 })
     }
 

@@ -1,5 +1,8 @@
 //! Numbers in a filter, as people type them.
 
+use crate::model::nanos;
+use crate::text::units;
+
 /// Whether `word` may follow a number after a space, as in `5 ms` and `4 KiB`.
 pub fn is_unit(word: &str) -> bool {
     let one = format!("1{word}");
@@ -26,21 +29,14 @@ pub fn integer(text: &str) -> Result<i128, String> {
 
 /// In nanoseconds.
 pub fn duration(text: &str) -> Result<i128, String> {
-    let lower = text.trim().to_lowercase();
-    match lower.parse::<f64>() {
-        Ok(0.0) => Ok(0),
-        Ok(number) if number > 0.0 => Err(format!("`{text}` needs a unit, such as {lower}ms or {lower}ns")),
-        _ => match humantime::parse_duration(&lower) {
-            Ok(duration) => Ok(crate::model::nanos(duration).into()),
-            Err(_) => Err(format!("`{text}` is not a duration such as 500us, 20ms or 1.5s")),
-        },
-    }
+    let duration = units::duration(text).map_err(|cure| format!("`{text}` is not a duration: {cure}"))?;
+    Ok(nanos(duration).into())
 }
 
 fn size(text: &str) -> Option<i128> {
     let text = text.trim();
     let has_unit = text.ends_with(char::is_alphabetic);
-    parse_size::Config::new().with_binary().parse_size(text).ok().filter(|_| has_unit).map(i128::from)
+    units::size(text).ok().filter(|_| has_unit).map(i128::from)
 }
 
 /// A value for the payload's field `name`: an integer, `true` or `false`, a size such as `4K`, or a duration

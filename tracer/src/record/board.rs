@@ -1,10 +1,11 @@
 //! How the recording stands, for the live line and `tracer ctl`.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::recorder::State;
 use crate::model::{Tally, Timestamp};
 use crate::store::Progress;
+use crate::sys;
 
 #[derive(Clone, Default)]
 pub struct Status {
@@ -23,7 +24,7 @@ pub struct Board(Arc<Mutex<Status>>);
 
 impl Board {
     pub fn lock(&self) -> MutexGuard<'_, Status> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        sys::lock(&self.0)
     }
 
     pub fn read(&self) -> Status {

@@ -1,13 +1,10 @@
 //! Describes the machine that we run on.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
-
 use object::{Endianness, elf::FileHeader64};
 
 use super::binary::build_id_in_notes;
-use super::kallsyms::Line;
 use crate::model::{Address, Host};
+use crate::sys::kallsyms;
 
 /// `_text` is among the first symbols, after the per-CPU variables at most.
 const TEXT_SEARCH_BYTES: u64 = 128 << 10;
@@ -31,9 +28,7 @@ fn kernel_build_id() -> Option<Vec<u8>> {
 }
 
 fn kernel_text() -> Option<Address> {
-    let lines = BufReader::new(File::open("/proc/kallsyms").ok()?.take(TEXT_SEARCH_BYTES)).split(b'\n');
-    let address = lines
-        .map_while(Result::ok)
-        .find_map(|line| Line::parse(&line).filter(|line| line.name == b"_text").map(|line| line.address))?;
+    let address =
+        kallsyms::find(TEXT_SEARCH_BYTES, |line| (line.name == b"_text").then_some(line.address)).ok()??;
     (address != 0).then_some(Address(address))
 }

@@ -7,29 +7,10 @@ use rustc_hash::FxHashMap;
 
 use super::binary::alias_rank;
 use crate::model::Name;
+use crate::sys::kallsyms::Line;
 
 /// How far a function outside the core kernel is taken to reach when nothing says where it ends.
 const PAGE: u64 = 4096;
-
-/// One line: `ffffffffc0a01000 t ext4_read_folio\t[ext4]`.
-pub struct Line<'a> {
-    pub address: u64,
-    pub name: &'a [u8],
-    kind: u8,
-    /// With its brackets; empty for the core kernel.
-    module: &'a [u8],
-}
-
-impl<'a> Line<'a> {
-    pub fn parse(line: &'a [u8]) -> Option<Self> {
-        let (address, [b' ', kind, b' ', rest @ ..]) = line.split_at(memchr::memchr(b' ', line)?) else {
-            return None;
-        };
-        let address = u64::from_str_radix(str::from_utf8(address).ok()?, 16).ok()?;
-        let (name, module) = rest.split_at(memchr::memchr(b'\t', rest).unwrap_or(rest.len()));
-        Some(Self { address, name: name.trim_ascii_end(), kind: *kind, module: module.trim_ascii() })
-    }
-}
 
 /// A loadable module and where its code is, from /proc/modules.
 pub type LoadedModule = (Name, Range<u64>);

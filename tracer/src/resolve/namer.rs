@@ -1,7 +1,5 @@
 //! Turns addresses into the tables' frames and stacks. Each place in a binary is named once, for all processes.
 
-use std::sync::PoisonError;
-
 use rustc_hash::FxHashMap;
 
 use super::binary::unique;
@@ -14,6 +12,7 @@ use crate::model::{
     FileOffset, Frame, FrameId, Interner, KERNEL_PATH, Mapping, Module, ModuleId, ModuleKind, Name, SpaceId,
     StackId, Symbol, Tables, ThreadId, Timestamp,
 };
+use crate::sys;
 
 const REMEMBERED_STACKS: usize = 256;
 const REMEMBERED_LEAVES: usize = 1024;
@@ -215,8 +214,7 @@ impl Namer {
         let module = *self.jit_module.get_or_insert_with(|| {
             self.interner.module(tables, bracketed(ModuleKind::Jit, "[jit]".into(), Vec::new()))
         });
-        let mut map =
-            scene.layout.perf_map.as_ref().map(|map| map.lock().unwrap_or_else(PoisonError::into_inner));
+        let mut map = scene.layout.perf_map.as_ref().map(|map| sys::lock(map));
         let function =
             map.as_mut().and_then(|map| map.find(pc.instruction(), scene.time, &mut self.warnings));
         let serial = function.map_or(0, |function| function.serial);

@@ -9,6 +9,7 @@ use super::process::{Layout, REAPED, Sighting};
 use super::unwind::{Arch, Pc, Registers, Unwinder};
 use super::{Options, Origin};
 use crate::model::{Batch, CallGraph, Context, Cut, EventKind, FrameId, RawSample, Record, Sample, Tables};
+use crate::sys::procfs::kernel_setting;
 
 const DEFAULT_MAX_CHAIN: usize = 127;
 
@@ -52,8 +53,7 @@ impl KernelPart {
 
 impl Stacks {
     pub fn new(options: &Options, namer: Namer) -> Self {
-        let limit =
-            || std::fs::read_to_string("/proc/sys/kernel/perf_event_max_stack").ok()?.trim().parse().ok();
+        let limit = || kernel_setting("perf_event_max_stack")?.try_into().ok();
         Self {
             namer,
             unwinder: Arch::named(options.host.architecture.as_bytes()).map(Unwinder::new),

@@ -1,7 +1,7 @@
 //! One recording being written, and the account of all that has been.
 
 use std::io::{self, Write};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Context;
 
@@ -9,13 +9,14 @@ use super::place::Place;
 use super::{Progress, Setup};
 use crate::format::{Block, Compressor, Framer, RawBlock};
 use crate::model::Description;
+use crate::sys;
 
 #[derive(Clone, Default)]
 pub struct Account(Arc<Mutex<Progress>>);
 
 impl Account {
     pub fn lock(&self) -> MutexGuard<'_, Progress> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        sys::lock(&self.0)
     }
 
     pub fn add_file(&self, place: &Place) {

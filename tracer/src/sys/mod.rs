@@ -5,6 +5,7 @@ pub mod child;
 pub mod clock;
 pub mod folder;
 pub mod janitor;
+pub mod kallsyms;
 pub mod perf;
 pub mod procfs;
 pub mod ring;
@@ -15,6 +16,12 @@ pub mod tracefs;
 pub mod vdso;
 
 use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks `mutex` even if a thread panicked while it held it, so that one panic does not cause more.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// The result of a call that gives -1 and sets `errno` when it fails.
 fn check(result: impl Into<i64>) -> io::Result<i64> {

@@ -1,9 +1,11 @@
-//! What /proc says about which tasks exist and what they are doing. A task that is gone gives nothing.
+//! What /proc says about tasks, their mappings, mounts and settings. A task that is gone gives nothing.
 
 use std::fs;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
-use crate::model::{Pid, Tid};
+use crate::model::{Address, FileIdentity, FileOffset, Pid, RawMapping, Tid};
 
 /// The kernel's `PROC_PID_INIT_INO`.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
@@ -26,7 +28,7 @@ pub fn exists(pid: Pid) -> bool {
     fs::exists(format!("/proc/{pid}")).unwrap_or(true)
 }
 
-/// A thread's name may be any bytes.
+/// A thread's name or a path may be any bytes.
 fn text(path: String) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(path).ok()?).into_owned())
 }
@@ -51,6 +53,8 @@ pub struct Stat {
     pub cpu_ns: u64,
     /// Of the children that the process has waited for.
     pub children_cpu_ns: u64,
+    /// When it was forked, in clock ticks of `CLOCK_BOOTTIME`.
+    pub start_ticks: u64,
 }
 
 impl Stat {
@@ -64,11 +68,12 @@ impl Stat {
 
     fn read(path: String) -> Option<Self> {
         let text = text(path)?;
-        let fields: Vec<_> = text.rsplit_once(')')?.1.split_whitespace().take(15).collect();
+        let fields: Vec<_> = text.rsplit_once(')')?.1.split_whitespace().take(20).collect();
         let tick_ns = 1_000_000_000 / rustix::param::clock_ticks_per_second();
         let nanos = |index: usize| Some(fields.get(index)?.parse::<u64>().ok()? * tick_ns);
         let state = fields.first()?.chars().next()?;
-        Some(Self { state, cpu_ns: nanos(11)? + nanos(12)?, children_cpu_ns: nanos(13)? + nanos(14)? })
+        let (cpu_ns, children_cpu_ns) = (nanos(11)? + nanos(12)?, nanos(13)? + nanos(14)?);
+        Some(Self { state, cpu_ns, children_cpu_ns, start_ticks: fields.get(19)?.parse().ok()? })
     }
 
     pub fn is_dead(&self) -> bool {
@@ -97,4 +102,61 @@ impl PidNamespace {
 /// The value of `kernel.NAME`.
 pub fn kernel_setting(name: &str) -> Option<i64> {
     text(format!("/proc/sys/kernel/{name}"))?.trim().parse().ok()
+}
+
+pub struct Mount {
+    pub path: PathBuf,
+    /// The type of its file system.
+    pub kind: String,
+    /// Separated by commas.
+    pub options: String,
+}
+
+/// What is mounted in our namespace.
+pub fn mounts() -> Vec<Mount> {
+    let parse = |line: &str| {
+        let &[_, path, kind, options, ..] = &line.split(' ').collect::<Vec<_>>()[..] else { return None };
+        Some(Mount { path: path.into(), kind: kind.into(), options: options.into() })
+    };
+    text("/proc/self/mounts".into()).unwrap_or_default().lines().filter_map(parse).collect()
+}
+
+pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|&byte| byte == b'\n')
+}
+
+pub struct MapsLine<'a> {
+    pub mapping: RawMapping<'a>,
+    pub is_readable: bool,
+    pub is_executable: bool,
+}
+
+impl<'a> MapsLine<'a> {
+    /// The lines in the text of a `maps` file.
+    pub fn all(maps: &'a [u8]) -> impl Iterator<Item = Self> {
+        lines(maps).filter_map(Self::parse)
+    }
+
+    /// `55d0c3a00000-55d0c3a21000 r-xp 00002000 fe:00 247030     /usr/bin/cat`
+    fn parse(line: &'a [u8]) -> Option<Self> {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let mut field = || str::from_utf8(fields.next()?).ok();
+        let hex = |text: &str| u64::from_str_radix(text, 16).ok();
+        let (start, end) = field()?.split_once('-')?;
+        let (start, end) = (hex(start)?, hex(end)?);
+        let permissions = field()?;
+        let (is_readable, is_executable) = (permissions.contains('r'), permissions.contains('x'));
+        let offset = FileOffset(hex(field()?)?);
+        let (major, minor) = field()?.split_once(':')?;
+        let (major, minor, inode) = (hex(major)? as u32, hex(minor)? as u32, field()?.parse().ok()?);
+        let identity = FileIdentity::Inode { major, minor, inode, generation: 0 };
+        let path = fields.next().unwrap_or_default().trim_ascii_start();
+        let mapping =
+            RawMapping { start: Address(start), len: end.checked_sub(start)?, offset, path, identity };
+        Some(Self { mapping, is_readable, is_executable })
+    }
+}
+
+pub fn addresses(mapping: &RawMapping<'_>) -> Range<u64> {
+    mapping.start.0..mapping.start.0.saturating_add(mapping.len)
 }

@@ -44,7 +44,8 @@ impl Signals {
     }
 }
 
-fn is_ignored(signal: Signal) -> bool {
+/// Whether the caller, such as nohup, wants this process to outlive the signal.
+pub fn is_ignored(signal: Signal) -> bool {
     // SAFETY: zero is a valid `sigaction`, and with no new action the call only fills in the old one.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();

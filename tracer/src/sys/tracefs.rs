@@ -1,6 +1,6 @@
 //! Using tracefs, whether or not it is mounted.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
@@ -9,6 +9,8 @@ use anyhow::bail;
 use rustix::fs::{CWD, Dir, FileType, Mode, OFlags, openat};
 use rustix::io::Errno;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
+
+use super::procfs;
 
 /// The `events` folder of tracefs.
 pub struct Tracefs {
@@ -22,12 +24,8 @@ fn open_folder(parent: impl AsFd, path: impl AsRef<Path>) -> rustix::io::Result<
 impl Tracefs {
     pub fn open() -> anyhow::Result<Self> {
         // Only the mount table is asked: a look into /sys/kernel/debug/tracing would mount it for everyone.
-        let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
-        let mut places = mounts.lines().filter_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
-            [_, place, "tracefs", ..] => Some(place),
-            _ => None,
-        });
-        match places.find_map(|place| Self::at(place.as_ref()).ok()).map_or_else(Self::detached, Ok) {
+        let mut mounts = procfs::mounts().into_iter().filter(|mount| mount.kind == "tracefs");
+        match mounts.find_map(|mount| Self::at(&mount.path).ok()).map_or_else(Self::detached, Ok) {
             Ok(tracefs) => Ok(tracefs),
             Err(Errno::NODEV) => bail!("cannot read tracepoints: this kernel has no tracefs (CONFIG_FTRACE)"),
             Err(Errno::PERM | Errno::ACCESS) => bail!(

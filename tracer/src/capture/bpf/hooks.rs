@@ -2,8 +2,7 @@
 //! nothing outlives the recorder, however it ends.
 
 use std::ffi::CString;
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::fs;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use anyhow::{Context, anyhow, bail};
@@ -11,9 +10,10 @@ use aya::programs::{Program as Loadable, ProgramError};
 
 use super::Programs;
 use crate::capture::recipe::every_occurrence;
+use crate::event;
 use crate::model::EventId;
-use crate::sys::bpf;
 use crate::sys::perf::{PerfEvent, Watch};
+use crate::sys::{bpf, kallsyms};
 
 /// The programs that hang on perf events.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -125,12 +125,13 @@ impl Programs {
 
 /// A kprobe on the first function that a task runs when it is switched in.
 fn probe_switch_end() -> anyhow::Result<PerfEvent> {
-    let perf_type = fs::read_to_string("/sys/bus/event_source/devices/kprobe/type")?.trim().parse()?;
+    let perf_type = event::probe_type("kprobe")?;
     // The compiler often gives the function a suffix, such as `.isra.0`.
     let is_wanted =
         |name: &&str| name.split('.').next() == Some("finish_task_switch") && !name.ends_with(".cold");
-    let mut lines = BufReader::new(File::open("/proc/kallsyms")?).lines().map_while(Result::ok);
-    let symbol = lines.find_map(|line| CString::new(line.rsplit(' ').next().filter(is_wanted)?).ok());
+    let symbol = kallsyms::find(u64::MAX, |line| {
+        CString::new(str::from_utf8(line.name).ok().filter(is_wanted)?).ok()
+    })?;
     let symbol = symbol.ok_or_else(|| anyhow!("the kernel has no function finish_task_switch"))?;
     let mut attributes = every_occurrence(perf_type, 0);
     attributes.config1 = symbol.as_ptr().expose_provenance() as u64;

@@ -11,7 +11,7 @@ use object::{
 };
 
 use super::unwind_table::UnwindTable;
-use crate::model::FileOffset;
+use crate::model::{FileOffset, hex};
 
 /// A symbol in code. Addresses are those that the binary was linked at.
 #[derive(Clone, Debug)]
@@ -81,9 +81,10 @@ impl Binary {
         if !binary.has_symtab
             && let Ok(Some([first, rest @ ..])) = elf.build_id()
         {
-            let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
+            let rest = hex(rest);
             if let Ok(data) = open(format!("/usr/lib/debug/.build-id/{first:02x}/{rest}.debug").as_ref())
                 && let Ok(debug) = object::File::parse(&data)
+                && debug.build_id().ok() == elf.build_id().ok()
             {
                 binary.add_symbols(&debug);
             }

@@ -18,17 +18,25 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::{Context, anyhow, ensure};
 use binary::Binary;
 
-use super::pmu::Pmus;
+use super::pmu::{Pmu, Pmus};
 use super::syntax::Term;
 use super::{EventSpec, FunctionProbes, Probe};
 use crate::model::EventKind;
 use crate::text::mistake::Mistake;
 
+fn probe_pmu(pmus: &Pmus, pmu: &str) -> anyhow::Result<Pmu> {
+    let option = format!("CONFIG_{}_EVENTS", pmu.to_uppercase());
+    pmus.get(pmu).with_context(|| format!("this kernel has no {pmu}s: it was built without {option}"))
+}
+
+/// The `perf_event_attr.type` of this machine's `kprobe` or `uprobe` PMU.
+pub fn probe_type(pmu: &str) -> anyhow::Result<u32> {
+    Ok(probe_pmu(&Pmus::under("/sys"), pmu)?.perf_type)
+}
+
 /// A probe of the PMU `pmu`, as yet without its place.
 fn unplaced(pmus: &Pmus, pmu: &str, name: String, on_return: bool) -> anyhow::Result<EventSpec> {
-    let option = format!("CONFIG_{}_EVENTS", pmu.to_uppercase());
-    let pmu =
-        pmus.get(pmu).with_context(|| format!("this kernel has no {pmu}s: it was built without {option}"))?;
+    let pmu = probe_pmu(pmus, pmu)?;
     let mut spec = EventSpec::new(name, EventKind::Probe, pmu.perf_type, 0);
     if on_return {
         let set = pmu.set(&mut spec, Term { key: "retprobe", value: None });

@@ -152,7 +152,10 @@ impl Rows {
         let mut gzip = GzEncoder::new(Vec::new(), Compression::new(4));
         let mut column = |numbers: &mut dyn Iterator<Item = u64>| {
             let mut bytes = Vec::new();
-            numbers.for_each(|number| prost::encoding::encode_varint(number, &mut bytes));
+            for number in numbers {
+                // A length delimiter is a plain varint.
+                prost::encode_length_delimiter(number as usize, &mut bytes)?;
+            }
             gzip.write_all(&bytes)
         };
         let calls = &self.tree.calls;

@@ -4,11 +4,13 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::task::Poll;
+use std::sync::{Arc, Mutex};
 
+use rustix::process::Signal;
 use tempfile::TempDir;
-use tokio::signal::unix::{SignalKind, signal};
+
+use crate::sys::lock;
+use crate::sys::signals::{Signals, is_ignored};
 
 pub const PREFIX: &str = ".tracer-export-";
 
@@ -50,26 +52,16 @@ impl Drop for Scratch {
     }
 }
 
-fn lock(shared: &Shared) -> MutexGuard<'_, Option<TempDir>> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 fn remove_on_signal(shared: Shared) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    let mut signals = Vec::new();
-    for number in
-        [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter().filter(|&number| !is_ignored(number))
-    {
+    let wanted: Vec<_> =
+        [Signal::INT, Signal::TERM, Signal::HUP].into_iter().filter(|&signal| !is_ignored(signal)).collect();
+    let mut signals = {
         let _context = runtime.enter();
-        signals.push((number, signal(SignalKind::from_raw(number))?));
-    }
+        Signals::listen(&wanted)?
+    };
     std::thread::Builder::new().name("signals".into()).spawn(move || {
-        let number = runtime.block_on(std::future::poll_fn(|context| {
-            let mut signals = signals.iter_mut();
-            let raised =
-                signals.find_map(|(number, signal)| signal.poll_recv(context).is_ready().then_some(*number));
-            raised.map_or(Poll::Pending, Poll::Ready)
-        }));
+        let Ok(received) = runtime.block_on(signals.next()) else { return };
         let slot = lock(&shared);
         if let Some(folder) = &*slot {
             // The export is still running, and may add a file while the others are being removed.
@@ -77,15 +69,7 @@ fn remove_on_signal(shared: Shared) -> io::Result<()> {
                 .is_err_and(|error| error.kind() == io::ErrorKind::DirectoryNotEmpty)
             {}
         }
-        std::process::exit(128 + number)
+        std::process::exit(128 + received.signal.as_raw())
     })?;
     Ok(())
-}
-
-/// Whether the caller, such as nohup, wants this process to outlive the signal.
-fn is_ignored(number: i32) -> bool {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    mask.is_some_and(|mask| mask >> (number - 1) & 1 == 1)
 }

@@ -1,12 +1,12 @@
 //! The far end: a local recording whose output and control are the link, and which dies with it.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufReader, IsTerminal, PipeReader, Read};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -23,6 +23,7 @@ use crate::record::recorder::Directive;
 use crate::record::session::Session;
 use crate::record::{Delivery, FAILED, Options};
 use crate::store::{self, Destination, Layout, Prepared, Retention};
+use crate::sys;
 
 /// Between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
@@ -163,7 +164,7 @@ struct Dependants(Arc<Mutex<Option<Pid>>>);
 
 impl Dependants {
     fn lock(&self) -> MutexGuard<'_, Option<Pid>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        sys::lock(&self.0)
     }
 
     /// Ends them and this process, whose other threads may be stuck on the link. The kernel closes the events.
@@ -183,9 +184,8 @@ impl Dependants {
 }
 
 fn members(session: Pid) -> impl Iterator<Item = Pid> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
-    pids.filter(move |&pid| crate::sys::child::is_in_session(pid, session))
+    let pids = sys::procfs::processes().filter_map(|pid| Pid::from_raw(pid.0 as i32));
+    pids.filter(move |&pid| sys::child::is_in_session(pid, session))
 }
 
 /// Group by group, which catches a child that is forked meanwhile.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, BufReader, PipeWriter, Write};
 use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -17,6 +17,7 @@ use super::{Route, spawn};
 use crate::model::nanos;
 use crate::record::board::Board;
 use crate::record::recorder::{Answer, Steering};
+use crate::sys;
 use crate::sys::child;
 use crate::text::human;
 
@@ -79,7 +80,7 @@ impl Link {
     }
 
     fn lock(&self) -> MutexGuard<'_, Standing> {
-        self.standing.lock().unwrap_or_else(PoisonError::into_inner)
+        sys::lock(&self.standing)
     }
 
     /// If the link is down, its ending says so.

@@ -6,11 +6,12 @@ use std::borrow::Cow;
 use std::fs::{File, Metadata};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::resolve::files::{Links, open_regular};
+use crate::sys;
 
 /// The most that is read, or decompressed, in one piece.
 pub const MAX_READ: u64 = 1 << 30;
@@ -74,7 +75,7 @@ impl Handle {
     }
 
     fn held(&self) -> MutexGuard<'_, Option<Arc<File>>> {
-        self.file.lock().unwrap_or_else(PoisonError::into_inner)
+        sys::lock(&self.file)
     }
 
     pub fn is_open(&self) -> bool {

@@ -1,7 +1,6 @@
 //! Finds what was stripped from a binary: its separate debug file, and its MiniDebugInfo.
 
 use std::ffi::OsStr;
-use std::fmt::Write;
 use std::io::{self, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -13,7 +12,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::contents::{Contents, Handle, MAX_READ};
 use super::elf::{Elf, same_build_id};
-use crate::model::until_nul;
+use crate::model::{hex, until_nul};
 use crate::resolve::files::{Links, open_regular};
 
 const DEBUG_FOLDER: &str = "usr/lib/debug";
@@ -29,9 +28,8 @@ pub fn open(path: &Path) -> Option<Elf> {
 /// The debug file that is filed under `build_id` below `root`.
 pub fn by_build_id(build_id: &[u8], root: &Path) -> Option<Elf> {
     let (first, rest) = build_id.split_first()?;
-    let mut name = format!(".build-id/{first:02x}/");
-    rest.iter().try_for_each(|byte| write!(name, "{byte:02x}")).ok()?;
-    open(&root.join(DEBUG_FOLDER).join(name + ".debug")).filter(|it| same_build_id(&it.build_id, build_id))
+    let name = format!(".build-id/{first:02x}/{}.debug", hex(rest));
+    open(&root.join(DEBUG_FOLDER).join(name)).filter(|it| same_build_id(&it.build_id, build_id))
 }
 
 /// The debug file of `binary`, which is at `path` below one of `roots`. It is looked for where gdb looks.

@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::procfs::addresses;
 use crate::model::{Address, FileOffset, Pid, RawMapping};
 use crate::resolve::binary::{Binaries, Binary, Request, same_build_id, unique};
 use crate::resolve::perf_map::PerfMap;
 use crate::resolve::ranges::RangeMap;
+use crate::sys::procfs::addresses;
 
 /// Samples that wait to be unwound share the layout of their moment; a change makes a copy.
 #[derive(Clone, Default)]

@@ -21,6 +21,7 @@ use crate::model::{
     Timestamp,
 };
 use crate::sys::clock::now;
+use crate::sys::procfs::{addresses, threads};
 use foresight::Foreseen;
 use observer::{Observer, withhold};
 use state::{Knowledge, Process, ThreadState};
@@ -77,7 +78,7 @@ impl Processes {
         }
         // Observations from before now may still be on their way.
         let time = Timestamp(0);
-        for tid in procfs::threads(pid) {
+        for tid in threads(pid) {
             self.thread(pid, tid, time);
         }
         self.complete_layout(pid, Tid(pid.0), time);
@@ -106,7 +107,7 @@ impl Processes {
                     }
                     ahead.whereabouts = Whereabouts::of(tid);
                 }
-                Foreseen::Map { addresses: procfs::addresses(&mapping), code }
+                Foreseen::Map { addresses: addresses(&mapping), code }
             }
             Observed::Comm { exec: true, .. } => Foreseen::Exec(procfs::credentials(tid).unwrap_or_default()),
             Observed::Fork { parent_pid, .. } if parent_pid != pid => Foreseen::Birth,

@@ -4,12 +4,13 @@ use std::sync::{Arc, Mutex};
 
 use super::foresight::{Foreseen, Foresight};
 use super::layout::{Code, Layout};
-use super::procfs::{self, MapsLine, addresses};
+use super::procfs;
 use super::state::{Knowledge, Process, ThreadState};
 use crate::model::{Pid, RawMapping, Tid, Timestamp};
 use crate::resolve::binary::{Binaries, Request};
 use crate::resolve::perf_map::{PerfMap, Whereabouts};
 use crate::sys::clock::now;
+use crate::sys::procfs::{MapsLine, addresses, threads};
 
 /// The pid and tid of a thread that has been reaped.
 pub const REAPED: u32 = u32::MAX;
@@ -74,12 +75,12 @@ impl Observer {
         stack_pointer: Option<u64>,
     ) {
         let found = std::iter::once(tid)
-            .chain(std::iter::once_with(|| procfs::threads(pid)).flatten())
+            .chain(std::iter::once_with(|| threads(pid)).flatten())
             .find_map(|tid| Some((tid, procfs::maps(tid)?)));
         let taken = now();
         process.knowledge = Knowledge::Snapshot(taken);
         let Some((tid, maps)) = found else { return };
-        let lines: Vec<_> = procfs::lines(&maps).filter_map(MapsLine::parse).collect();
+        let lines: Vec<_> = MapsLine::all(&maps).collect();
         let is_mapped = |address| lines.iter().any(|line| addresses(&line.mapping).contains(&address));
         if self.foresight.is_replaced(pid, time) || !stack_pointer.is_none_or(is_mapped) {
             process.knowledge = Knowledge::Lacking(taken);

@@ -1,18 +1,13 @@
 //! What /proc says about a thread. Everything is asked by thread, since a main thread may exit first.
 
-use std::ops::Range;
-
 use rustix::time::ClockId;
 
-use crate::model::{Address, FileIdentity, FileOffset, Name, Pid, RawMapping, Tid, Timestamp};
+use crate::model::{Name, Pid, Tid, Timestamp};
 use crate::sys::clock::monotonic;
+use crate::sys::procfs::{Stat, lines};
 
 fn read(tid: Tid, file: &str) -> Option<Vec<u8>> {
     std::fs::read(format!("/proc/{tid}/{file}")).ok()
-}
-
-pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    text.split(|&byte| byte == b'\n')
 }
 
 /// Whether /proc numbers processes as we do. It does not after `unshare --pid` without a new mount.
@@ -22,11 +17,6 @@ pub fn is_ours() -> bool {
 
 pub fn exists(pid: Pid, tid: Tid) -> bool {
     rustix::fs::access(format!("/proc/{pid}/task/{tid}"), rustix::fs::Access::EXISTS).is_ok()
-}
-
-pub fn threads(pid: Pid) -> Vec<Tid> {
-    let entries = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Tid)).collect()
 }
 
 pub fn comm(pid: Pid, tid: Tid) -> Option<Name> {
@@ -70,10 +60,7 @@ pub fn credentials(tid: Tid) -> Option<Credentials> {
 
 /// When the process was forked.
 pub fn started(pid: Pid) -> Option<Timestamp> {
-    let stat = read(Tid(pid.0), "stat")?;
-    // The name, in brackets, may hold anything.
-    let fields = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
-    let ticks: i64 = fields.split_whitespace().nth(19)?.parse().ok()?;
+    let ticks = Stat::of_process(pid)?.start_ticks as i64;
     let per_second = rustix::param::clock_ticks_per_second() as i64;
     Some(monotonic(ClockId::Boottime, ticks / per_second, ticks % per_second * 1_000_000_000 / per_second))
 }
@@ -81,33 +68,4 @@ pub fn started(pid: Pid) -> Option<Timestamp> {
 /// The text of `maps`; `None` for a kernel thread or one that has exited.
 pub fn maps(tid: Tid) -> Option<Vec<u8>> {
     read(tid, "maps").filter(|maps| !maps.is_empty())
-}
-
-pub struct MapsLine<'a> {
-    pub mapping: RawMapping<'a>,
-    pub is_executable: bool,
-}
-
-impl<'a> MapsLine<'a> {
-    /// `55d0c3a00000-55d0c3a21000 r-xp 00002000 fe:00 247030     /usr/bin/cat`
-    pub fn parse(line: &'a [u8]) -> Option<Self> {
-        let mut fields = line.splitn(6, |&byte| byte == b' ');
-        let mut field = || str::from_utf8(fields.next()?).ok();
-        let hex = |text: &str| u64::from_str_radix(text, 16).ok();
-        let (start, end) = field()?.split_once('-')?;
-        let (start, end) = (hex(start)?, hex(end)?);
-        let is_executable = field()?.contains('x');
-        let offset = FileOffset(hex(field()?)?);
-        let (major, minor) = field()?.split_once(':')?;
-        let (major, minor, inode) = (hex(major)? as u32, hex(minor)? as u32, field()?.parse().ok()?);
-        let identity = FileIdentity::Inode { major, minor, inode, generation: 0 };
-        let path = fields.next().unwrap_or_default().trim_ascii_start();
-        let mapping =
-            RawMapping { start: Address(start), len: end.checked_sub(start)?, offset, path, identity };
-        Some(Self { mapping, is_executable })
-    }
-}
-
-pub fn addresses(mapping: &RawMapping<'_>) -> Range<u64> {
-    mapping.start.0..mapping.start.0.saturating_add(mapping.len)
 }

@@ -10,6 +10,7 @@ use super::*;
 use crate::model::REGISTER_MASK;
 use crate::resolve::binary::Elf;
 use crate::resolve::ranges::RangeMap;
+use crate::sys::procfs::MapsLine;
 use crate::sys::vdso;
 
 const BASE: u64 = 0x40_0000;
@@ -73,7 +74,7 @@ proptest! {
     fn any_text_parses_as_kallsyms_or_maps(text in "([0-9a-f]{0,17}[- :\t\n]([tTrxp]{1,4} )?(_text|\\[m\\])?){0,40}") {
         let table = kallsyms::Kallsyms::parse(text.as_bytes(), &[], Default::default());
         prop_assert!(table.find(0xabc).is_none_or(|function| function.start <= 0xabc));
-        for line in text.lines().filter_map(|line| process::procfs::MapsLine::parse(line.as_bytes())) {
+        for line in MapsLine::all(text.as_bytes()) {
             prop_assert!(line.mapping.start.0.checked_add(line.mapping.len).is_some());
         }
     }

@@ -17,6 +17,7 @@ pub use table::FrameTable;
 
 use super::process::Layout;
 use crate::model::{Cut, UserState};
+use crate::sys;
 use machine::Stack;
 use rules::Rules;
 use walk::Walk;
@@ -95,9 +96,7 @@ impl<T> Unwinder<T> {
         let (arch, stacks, chains) = (self.arch, &self.stacks, &self.chains);
         std::thread::scope(|scope| {
             for (index, (jobs, worker)) in self.jobs.chunks(share).zip(&self.workers).enumerate().rev() {
-                let work = move || {
-                    worker.lock().unwrap_or_else(PoisonError::into_inner).run(arch, jobs, stacks, chains)
-                };
+                let work = move || sys::lock(worker).run(arch, jobs, stacks, chains);
                 let builder = || std::thread::Builder::new().name("unwind".into());
                 if index == 0 || builder().spawn_scoped(scope, work).is_err() {
                     work();
