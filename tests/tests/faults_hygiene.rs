@@ -68,7 +68,7 @@ fn another_users_link_is_not_followed_by_readers() {
     let user = user_with_links(&dir);
     dir.record(Mode::Raw).dir(user.root()).args(["-o", "own", "true"]).ok();
     for output in PLANTED {
-        for reader in ["merge own", "export own --format folded", "export own --format ctf"] {
+        for reader in ["merge own", "export own --to folded", "export own --to ctf"] {
             let run = dir.tracer(reader.split(' ')).args(["-o", output]).dir(user.root()).run();
             assert_untouched(&dir);
             assert!(run.status == 1 || output == "dangling", "{run}");

@@ -32,7 +32,6 @@ pub use sizing::{MAX_RING_BYTES, MAX_STACK_BYTES};
 
 use crate::filter::Filter;
 use crate::model::{Cpu, EventId, Mode, Timestamp};
-use crate::sys::janitor::Janitor;
 use crate::sys::perf::PerfEvent;
 use bpf::Programs;
 use recipe::{Recipe, Recipes};
@@ -60,7 +59,7 @@ pub struct Capture {
     skipped: u64,
     recording_since: Option<Timestamp>,
     /// It is last, since a probe can be removed only after its events are closed.
-    _uprobes: Option<Janitor>,
+    _uprobes: Option<uprobes::Defined>,
 }
 
 /// What the BPF programs were in the middle of when recording stopped.
@@ -69,8 +68,6 @@ pub struct Unfinished {
     pub waits: Vec<WaitState>,
     pub calls: Vec<EventId>,
 }
-
-const BPF_CURE: &str = "run with sudo, or give tracer CAP_BPF and CAP_PERFMON";
 
 impl Capture {
     /// Raises our limits on files and locked memory, so fork a command first.
@@ -88,7 +85,7 @@ impl Capture {
             Err(error) => {
                 match error.root_cause().downcast_ref::<io::Error>().and_then(io::Error::raw_os_error) {
                     Some(libc::EPERM | libc::ENOSYS) => {
-                        anyhow::anyhow!("bpf() is not permitted here; {BPF_CURE}")
+                        anyhow::anyhow!("bpf() is not permitted here; {}", rights::bpf_cure())
                     }
                     _ => error,
                 }
@@ -106,7 +103,8 @@ impl Capture {
         let uses_bpf = mode == Mode::Bpf;
         ensure!(
             !uses_bpf || (rights.machine && rights.kernel),
-            "BPF mode needs more rights than this user has; {BPF_CURE}"
+            "BPF mode needs more rights than this user has; {}",
+            rights::bpf_cure()
         );
         let mut plan = Plan::new(request, rights)?;
         let target = choose_target(request, rights, &mut plan.notes)?;

@@ -53,6 +53,14 @@ pub fn cure(level: i64) -> String {
     }
 }
 
+pub fn bpf_cure() -> &'static str {
+    if rustix::process::geteuid().is_root() {
+        "a seccomp profile or a missing capability forbids it; in a container, add CAP_BPF and CAP_PERFMON"
+    } else {
+        "run with sudo, or give tracer CAP_BPF and CAP_PERFMON"
+    }
+}
+
 /// Why `what` could not be opened.
 pub fn refusal(what: &str, error: &io::Error) -> anyhow::Error {
     let is_root = rustix::process::geteuid().is_root();

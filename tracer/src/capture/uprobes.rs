@@ -11,15 +11,24 @@ use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 
 use super::plan::Source;
+use super::topology;
 use crate::event::{EventSpec, Probe};
 use crate::sys::clock;
 use crate::sys::janitor::Janitor;
-use crate::sys::perf::abi;
+use crate::sys::perf::{self, PerfEvent, Watch, abi};
 use crate::sys::tracefs::Tracefs;
 
-/// Turns the uprobes among `sources` into tracepoints, which are removed when the janitor is dropped. Where
-/// tracefs cannot be written, they stay as they are.
-pub fn define(sources: &mut [Source]) -> Option<Janitor> {
+/// Probes that are removed when this is dropped.
+pub struct Defined {
+    /// With only events on threads, the kernel takes a probe out of each process that no event was made for.
+    /// But threads swap their inherited events, so one thread's exit can unprobe another process. A CPU-wide
+    /// event, though never enabled, keeps the probe in all.
+    _pins: Vec<PerfEvent>,
+    _janitor: Janitor,
+}
+
+/// Turns the uprobes among `sources` into tracepoints. Where tracefs cannot be written, they stay as they are.
+pub fn define(sources: &mut [Source]) -> Option<Defined> {
     let specs = sources.iter_mut().map(|source| &mut source.spec);
     let mut specs: Vec<_> = specs.filter(|spec| matches!(spec.probe, Some(Probe::User { .. }))).collect();
     if specs.is_empty() {
@@ -31,7 +40,7 @@ pub fn define(sources: &mut [Source]) -> Option<Janitor> {
         .ok()
 }
 
-fn define_all(specs: &mut [&mut EventSpec]) -> anyhow::Result<Janitor> {
+fn define_all(specs: &mut [&mut EventSpec]) -> anyhow::Result<Defined> {
     let tracefs = Tracefs::open()?;
     let mut definitions = tracefs.uprobe_definitions()?;
     // Pids repeat between containers, but hardly in one nanosecond.
@@ -51,9 +60,12 @@ fn define_all(specs: &mut [&mut EventSpec]) -> anyhow::Result<Janitor> {
         )?;
         ids.push(tracefs.read(&format!("{name}/id"))?.trim().parse()?);
     }
+    let cpu = topology::online()?.first().copied();
+    let pin = |&id| PerfEvent::open(&perf::attributes(abi::PERF_TYPE_TRACEPOINT, id), Watch::Everyone, cpu);
+    let pins = ids.iter().map(pin).collect::<Result<_, _>>()?;
     for (spec, id) in specs.iter_mut().zip(ids) {
         (spec.event.perf_type, spec.event.perf_config) = (abi::PERF_TYPE_TRACEPOINT, id);
         (spec.probe, spec.config1, spec.config2) = (None, 0, 0);
     }
-    Ok(janitor)
+    Ok(Defined { _pins: pins, _janitor: janitor })
 }
