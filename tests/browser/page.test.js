@@ -1,4 +1,4 @@
-// Drives the pages that tests/tests/page.rs exported to the working folder, and compares them with `tracer report`.
+// Drives the pages that tests/e2e/page.rs exported to the working folder, and compares them with `tracer report`.
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";

@@ -1,5 +1,4 @@
-//! The harness for end-to-end tests of the real `tracer` binary. Each topic is a file `tests/tests/TOPIC.rs`,
-//! which `cargo xtask test` and `cargo xtask vm` find by themselves.
+//! The harness for the end-to-end tests of the real `tracer` binary, which are in `tests/e2e`.
 //!
 //! ```no_run
 //! use tracer_tests::*;
@@ -18,7 +17,7 @@
 //! # fn main() {}
 //! ```
 //!
-//! To run one file by hand: `cargo build -p tracer && cargo test -p tracer-tests --test TOPIC FILTER`.
+//! To run some by hand: `cargo build && cargo test -p tracer-tests FILTER`.
 //!
 //! # Where a test runs
 //!

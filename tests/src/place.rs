@@ -64,7 +64,7 @@ macro_rules! require {
 }
 
 /// Makes tests of functions, once for each file: `tests! { host: a, b(mode); everywhere: c; guest: d(mode); }`.
-/// The place becomes the start of each test's name, which is how `cargo xtask vm` chooses among them.
+/// The place becomes part of each test's name, which is how `cargo xtask vm` chooses among them.
 #[macro_export]
 macro_rules! tests {
     ($($place:ident: $($name:ident $(($mode:ident))?),+ $(,)?;)+) => {

@@ -10,6 +10,8 @@ use crate::process::{Run, cargo, command, say, target_dir};
 use crate::test::cargo_test;
 use crate::{Profile, dist, vm};
 
+const TESTS: &str = "install::everywhere::";
+
 pub fn check(profile: Profile) -> Result<()> {
     let packages = dist::run(profile)?;
 
@@ -36,6 +38,9 @@ fn cargo_install(profile: Profile, prefix: &Path) -> Result<()> {
     say!("installing commit {commit}, without any uncommitted changes");
     let mut install = cargo(["install", "--locked", "tracer", "--profile", profile.name(), "--rev", &commit]);
     install.arg("--git").arg(format!("file://{}", repo().display())).arg("--root").arg(prefix);
+    if profile.debug {
+        install.arg("--config=profile.dev.package.tracer.opt-level=0");
+    }
     // The dependencies that were built for the packages serve again.
     install.arg("--target-dir").arg(target_dir()?).run()
 }
@@ -51,12 +56,12 @@ fn check_package(prefix: &Path) -> Result<()> {
     check_binary(prefix)
 }
 
-/// Runs tests/tests/install.rs on the binary. BPF needs root, which anyone is in a guest.
+/// Runs tests/e2e/install.rs on the binary. BPF needs root, which anyone is in a guest.
 fn check_binary(prefix: &Path) -> Result<()> {
     let tracer = prefix.join("bin/tracer");
     if is_root() {
-        cargo_test("tracer-tests").arg("--test=install").env("TRACER_BIN", tracer).run()
+        cargo_test("tracer-tests").args(["--test=e2e", TESTS]).env("TRACER_BIN", tracer).run()
     } else {
-        vm::test(vm::KERNELS[0], Some("install::everywhere::"), &tracer)
+        vm::test(&vm::KERNELS[..1], Some(TESTS), &tracer)
     }
 }

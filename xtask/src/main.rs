@@ -48,7 +48,7 @@ enum Task {
 }
 
 /// Which build of tracer to package.
-#[derive(Clone, Copy, Default, clap::Args)]
+#[derive(Clone, Copy, clap::Args)]
 struct Profile {
     /// Use the debug build, which is quicker to make
     #[arg(long)]

@@ -20,10 +20,8 @@ pub fn run() -> Result<()> {
         steps.run(&format!("unit and doc tests of {package}"), || cargo_test(package).run());
     }
     steps.run("end-to-end tests", end_to_end);
-    for kernel in vm::KERNELS {
-        steps.run(&format!("end-to-end tests on Linux {kernel}"), || vm::test(kernel, None, &vm::binary()?));
-    }
-    steps.run("installation", || install::check(Profile::default()));
+    steps.run("end-to-end tests in the guests", || vm::test(&vm::KERNELS, None, &vm::binary()?));
+    steps.run("installation", || install::check(Profile { debug: true }));
     steps.finish()
 }
 
@@ -40,7 +38,7 @@ fn end_to_end() -> Result<()> {
     if env::var_os("RUST_TEST_THREADS").is_none() {
         // A test keeps two CPUs busy, with a workload and a recorder, but also spends much of its time waiting.
         let cpus = thread::available_parallelism().map_or(1, NonZero::get);
-        tests.env("RUST_TEST_THREADS", (cpus / 2).clamp(2, 8).to_string());
+        tests.env("RUST_TEST_THREADS", (cpus / 2).clamp(3, 8).to_string());
     }
     tests.run()
 }

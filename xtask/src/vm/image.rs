@@ -12,8 +12,8 @@ use crate::process::{Run, command, source_files};
 
 /// The guest's files mirror a checkout, so that the harness finds them as it does on the host.
 const PROFILE: &str = "/checkout/target/debug";
-/// The guest's folder of test programs.
-pub const TESTS: &str = "/checkout/target/debug/deps";
+/// The guest's test program.
+pub const TESTS: &str = "/checkout/target/debug/deps/e2e";
 
 pub struct Image {
     folder: TempDir,
@@ -21,7 +21,7 @@ pub struct Image {
 
 impl Image {
     /// An image whose guest runs the shell script `job`.
-    pub fn build(tracer: &Path, tests: &[(String, PathBuf)], job: &str) -> Result<Self> {
+    pub fn build(tracer: &Path, tests: Option<&Path>, job: &str) -> Result<Self> {
         let image = Self { folder: TempDir::with_prefix("tracer-guest-")? };
         fs::write(image.place("/job")?, job)?;
         let init = image.place("/init")?;
@@ -30,8 +30,8 @@ impl Image {
 
         image.add_program(&find_tool("busybox").context("busybox is missing")?, "/bin/busybox")?;
         image.add_program(tracer, Path::new(PROFILE).join("tracer"))?;
-        for (topic, program) in tests {
-            image.add_program(program, Path::new(TESTS).join(topic))?;
+        if let Some(program) = tests {
+            image.add_program(program, TESTS)?;
         }
         image.add_workloads()?;
 

@@ -4,9 +4,8 @@ mod image;
 mod kernel;
 mod qemu;
 
-use std::env;
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
+use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 
@@ -14,13 +13,12 @@ use self::image::Image;
 use crate::process::{Run, build_tracer, cargo, command, executables};
 use crate::setup::COMPILERS;
 use crate::setup::debian::{self, Package};
-use crate::steps::Steps;
 
 /// The series of Debian's kernels that are tested.
 pub const KERNELS: [&str; 2] = ["6.1", "6.12"];
 
 /// The places of `tracer_tests::tests!` that run in a guest.
-const PLACES: [&str; 2] = ["everywhere::", "guest::"];
+const PLACES: [&str; 2] = ["::everywhere::", "::guest::"];
 
 const TOOLS: &[Package] = &[
     Package::program("qemu-system-x86", "qemu-system-x86_64"),
@@ -30,7 +28,7 @@ const TOOLS: &[Package] = &[
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run only the tests whose FILE::PLACE::NAME::MODE contains this
+    /// Run only the tests whose TOPIC::PLACE::NAME::MODE contains this
     filter: Option<String>,
     /// Boot only this kernel
     #[arg(long, value_parser = KERNELS)]
@@ -42,15 +40,11 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let tracer = binary()?;
-    let mut steps = Steps::default();
-    for kernel in KERNELS.into_iter().filter(|kernel| args.kernel.as_ref().is_none_or(|only| only == kernel))
-    {
-        steps.run(&format!("Linux {kernel}"), || match &args.run {
-            Some(script) => boot(kernel, &tracer, &[], script).map(drop),
-            None => test(kernel, args.filter.as_deref(), &tracer),
-        });
+    let kernels = args.kernel.as_deref().map_or(KERNELS.into(), |only| vec![only]);
+    match &args.run {
+        Some(script) => boot(&kernels, &tracer, None, script, None),
+        None => test(&kernels, args.filter.as_deref(), &tracer),
     }
-    steps.finish()
 }
 
 /// The binary to test: `$TRACER_BIN`, or a fresh debug build.
@@ -58,45 +52,57 @@ pub fn binary() -> Result<PathBuf> {
     env::var_os("TRACER_BIN").map_or_else(|| build_tracer("dev"), |path| Ok(std::path::absolute(path)?))
 }
 
-/// Runs the tests that suit a guest. It fails unless every one of them is seen to pass.
-pub fn test(kernel: &str, filter: Option<&str>, tracer: &Path) -> Result<()> {
-    let mut build = cargo(["test", "--locked", "--package=tracer-tests", "--test=*", "--no-run", "--quiet"]);
-    let (mut programs, mut script, mut expected) = (Vec::new(), "status=0\n".to_owned(), 0);
-    for (topic, program) in executables(&mut build)? {
-        let listing = command(&program).args(["--list", "--format=terse"]).read()?;
-        let names = choose(&topic, &listing, filter.unwrap_or_default());
-        if !names.is_empty() {
-            // Uncaptured, the reason for a failure shows at once, even if the guest later hangs.
-            let options = "--include-ignored --nocapture --test-threads=1 --color=never --exact";
-            writeln!(
-                script,
-                "echo; echo {topic}; {}/{topic} {options} {} || status=1",
-                image::TESTS,
-                names.join(" ")
-            )?;
-            expected += names.len();
-            programs.push((topic, program));
-        }
-    }
-    ensure!(expected > 0, "no test for a guest matches `{}`", filter.unwrap_or_default());
-    let passed = boot(kernel, tracer, &programs, &(script + "exit $status"))?;
-    ensure!(passed == expected, "{passed} tests passed in the guest, of {expected}");
-    Ok(())
+/// Runs the tests that suit a guest. It fails unless every one of them is seen to pass on each kernel.
+pub fn test(kernels: &[&str], filter: Option<&str>, tracer: &Path) -> Result<()> {
+    let mut build =
+        cargo(["test", "--locked", "--package=tracer-tests", "--test=e2e", "--no-run", "--quiet"]);
+    let (_, program) = executables(&mut build)?.pop().context("cargo built no tests")?;
+    let listing = command(&program).args(["--list", "--format=terse"]).read()?;
+    let names = choose(&listing, filter.unwrap_or_default());
+    ensure!(!names.is_empty(), "no test for a guest matches `{}`", filter.unwrap_or_default());
+    // Uncaptured, the reason for a failure shows at once, even if the guest later hangs.
+    let options = "--include-ignored --nocapture --test-threads=1 --color=never --exact";
+    let script = format!("{} {options} {}", image::TESTS, names.join(" "));
+    boot(kernels, tracer, Some(&program), &script, Some(names.len()))
 }
 
-/// Picks from the output of a test program's `--list`.
-fn choose<'a>(topic: &str, listing: &'a str, filter: &str) -> Vec<&'a str> {
+/// Picks from the output of the test program's `--list`.
+fn choose<'a>(listing: &'a str, filter: &str) -> Vec<&'a str> {
     let names = listing.lines().filter_map(|line| line.strip_suffix(": test"));
-    let for_guests = names.filter(|name| PLACES.iter().any(|place| name.starts_with(place)));
-    for_guests.filter(|name| format!("{topic}::{name}").contains(filter)).collect()
+    names.filter(|name| PLACES.iter().any(|place| name.contains(place)) && name.contains(filter)).collect()
 }
 
-/// Runs a shell script in a new guest, and gives the number of tests that passed there.
-fn boot(kernel: &str, tracer: &Path, tests: &[(String, PathBuf)], script: &str) -> Result<usize> {
+/// Runs a shell script in a new guest of each kernel, all at once, since a guest uses one core.
+fn boot(
+    kernels: &[&str],
+    tracer: &Path,
+    tests: Option<&Path>,
+    script: &str,
+    expected_passes: Option<usize>,
+) -> Result<()> {
     ensure!(cfg!(target_arch = "x86_64"), "guests run this machine's programs, so it must be x86-64");
     debian::install(&[TOOLS, COMPILERS].concat())?;
     let image = Image::build(tracer, tests, script).context("cannot build the guest's files")?;
-    qemu::run(kernel, &kernel::fetch(kernel)?, &image.archive())
+    let files = kernels.iter().map(|kernel| kernel::fetch(kernel)).collect::<Result<Vec<_>>>()?;
+    let run = |kernel: &str, file: &Path| {
+        let passed = qemu::run(kernel, file, &image.archive())?;
+        let expected = expected_passes.unwrap_or(passed);
+        ensure!(passed == expected, "{passed} tests passed, of {expected}");
+        Ok(())
+    };
+    let failures: Vec<String> = thread::scope(|scope| {
+        let start = |(&kernel, file): (&&str, &PathBuf)| {
+            let (kernel, file) = (kernel.to_owned(), file.clone());
+            scope.spawn(move || run(&kernel, &file).err().map(|error| format!("Linux {kernel}: {error:#}")))
+        };
+        let guests: Vec<_> = kernels.iter().zip(&files).map(start).collect();
+        guests
+            .into_iter()
+            .filter_map(|guest| guest.join().expect("watching a guest does not panic"))
+            .collect()
+    });
+    ensure!(failures.is_empty(), "{}", failures.join("; "));
+    Ok(())
 }
 
 #[cfg(test)]
@@ -105,8 +111,9 @@ mod tests {
 
     #[test]
     fn guests_run_only_what_is_listed_for_them() {
-        let listing = "plain: test\nhost::guest::a: test\neverywhere::b::bpf: test\nguest::c: test\n";
-        assert_eq!(choose("topic", listing, ""), ["everywhere::b::bpf", "guest::c"]);
-        assert_eq!(choose("topic", listing, "topic::guest"), ["guest::c"]);
+        let listing =
+            "t::plain: test\nt::host::a_guest::raw: test\nt::everywhere::b::bpf: test\nt::guest::c: test\n";
+        assert_eq!(choose(listing, ""), ["t::everywhere::b::bpf", "t::guest::c"]);
+        assert_eq!(choose(listing, "t::guest::"), ["t::guest::c"]);
     }
 }

@@ -17,9 +17,11 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(7 * 60);
 const TOTAL_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 /// An oops panics, and a panic ends QEMU. The timer check and the watchdogs misfire on a busy host.
-/// NUMA balancing would add page faults to those that tests count.
+/// NUMA balancing would add page faults to those that tests count. Without random addresses, QEMU translates
+/// a program once and not on each run; and the last two options spare it the clearing of pages.
 const KERNEL_OPTIONS: &str = "console=ttyS0 quiet oops=panic panic=-1 no_timer_check nowatchdog tsc=reliable \
-                              rcupdate.rcu_cpu_stall_suppress=1 mitigations=off cryptomgr.notests numa_balancing=disable";
+                              rcupdate.rcu_cpu_stall_suppress=1 mitigations=off cryptomgr.notests numa_balancing=disable \
+                              norandmaps transparent_hugepage=never init_on_alloc=0";
 
 /// Runs a guest to its end, showing its console, and gives the number of tests that passed.
 pub fn run(label: &str, kernel: &Path, initramfs: &Path) -> Result<usize> {
@@ -52,7 +54,9 @@ pub fn run(label: &str, kernel: &Path, initramfs: &Path) -> Result<usize> {
 /// Eight emulated CPUs on two NUMA nodes, with no network and no disk.
 fn machine(kernel: &Path, initramfs: &Path) -> Command {
     let mut qemu = command("qemu-system-x86_64");
-    qemu.args(["-accel", "tcg", "-smp", "8,sockets=2", "-m", "2G"]);
+    // With a thread for each CPU, Debian 12's QEMU can keep a stale translation of code that the kernel has
+    // patched, as it does for every tracepoint, and the guest then hangs.
+    qemu.args(["-accel", "tcg,thread=single", "-smp", "8,sockets=2", "-m", "2G"]);
     for (node, cpus) in ["0-3", "4-7"].into_iter().enumerate() {
         qemu.arg("-object").arg(format!("memory-backend-ram,id=ram{node},size=1G"));
         qemu.arg("-numa").arg(format!("node,nodeid={node},cpus={cpus},memdev=ram{node}"));

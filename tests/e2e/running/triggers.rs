@@ -1,8 +1,6 @@
 //! `--when`: slow calls, long waits, events, and storms of them.
 
-pub mod running;
-
-use running::*;
+use super::*;
 use tracer_tests::*;
 
 tests! {

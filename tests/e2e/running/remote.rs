@@ -1,14 +1,11 @@
 //! `--host`, against a real sshd.
 
-pub mod running;
-mod sshd;
-
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use running::*;
+use super::sshd::Sshd;
+use super::*;
 use rustix::process::{Pid, kill_process};
-use sshd::Sshd;
 use tracer_tests::*;
 
 tests! {

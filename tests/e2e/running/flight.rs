@@ -1,8 +1,6 @@
 //! The flight recorder: `--keep`, `--keep-size`, `--after` and SIGUSR2.
 
-pub mod running;
-
-use running::*;
+use super::*;
 use tracer_tests::*;
 
 tests! {

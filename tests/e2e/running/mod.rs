@@ -1,4 +1,11 @@
-//! What the tests of a recorder that is left running have in common.
+//! Leaving it running, and what those tests share.
+
+mod control;
+mod flight;
+mod remote;
+mod rotation;
+mod sshd;
+mod triggers;
 
 use tracer_tests::*;
 

@@ -1,14 +1,12 @@
 //! `--control` and `tracer ctl`, and reading a recording while it is made.
 
-pub mod running;
-
 use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 
-use running::*;
+use super::*;
 use tracer_tests::*;
 
 tests! {

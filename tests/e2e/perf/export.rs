@@ -1,8 +1,6 @@
 //! `export --to perf`, checked with perf.
 
-mod perf_tool;
-
-use perf_tool::*;
+use super::tool::*;
 use tracer_tests::*;
 
 tests! {

@@ -1,12 +1,10 @@
 //! perf.data as input: the public files, and files that perf records here.
 
-mod perf_tool;
-
 use std::collections::BTreeMap;
 use std::fs;
 use std::time::Duration;
 
-use perf_tool::*;
+use super::tool::*;
 use tracer_tests::*;
 
 const NEEDS_ROOT: &str = "perf needs root for kernel samples and tracepoints";

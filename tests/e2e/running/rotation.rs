@@ -1,8 +1,6 @@
 //! `--switch-output`, `--switch-size` and `--switch-max-files`.
 
-pub mod running;
-
-use running::*;
+use super::*;
 use tracer_tests::*;
 
 tests! {

@@ -1,21 +1,19 @@
 //! `tracer export`: each format is read by the program that it is for, and compared with `tracer script --json`.
 
-mod export {
-    pub mod ctf;
-    pub mod firefox;
-    pub mod flame;
-    pub mod inputs;
-    pub mod output;
-    pub mod parquet;
-    pub mod pprof;
-}
+mod ctf;
+mod firefox;
+mod flame;
+mod inputs;
+mod output;
+mod parquet;
+mod pprof;
 
-use export::ctf::*;
-use export::firefox::*;
-use export::flame::*;
-use export::output::*;
-use export::parquet::*;
-use export::pprof::*;
+use ctf::*;
+use firefox::*;
+use flame::*;
+use output::*;
+use parquet::*;
+use pprof::*;
 
 tracer_tests::tests! {
     host:

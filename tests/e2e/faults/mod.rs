@@ -1,0 +1,8 @@
+//! The fault suite, which docs/reliability.md describes.
+
+mod hotplug;
+mod hygiene;
+mod machine;
+mod output;
+mod rights;
+mod threads;

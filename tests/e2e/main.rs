@@ -1,0 +1,22 @@
+//! End-to-end tests of the real binary, in one program so that they share a build and a pool of threads.
+
+mod blocked;
+mod conformance;
+mod event_filters;
+mod events;
+mod export;
+mod faults;
+mod harness;
+mod independent_reader;
+mod install;
+mod manual;
+mod merge;
+mod names;
+mod page;
+mod perf;
+mod probes;
+mod processes;
+mod reading;
+mod record;
+mod running;
+mod stacks;

@@ -1,0 +1,5 @@
+//! perf.data in and out, checked against perf itself.
+
+mod export;
+mod import;
+mod tool;
