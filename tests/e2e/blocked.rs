@@ -12,10 +12,10 @@ tests! {
         preemption_is_told_from_sleep(mode),
         short_waits_stay_in_the_kernel,
         without_root_waits_have_lengths_but_no_stacks;
-    everywhere:
-        waits_have_whole_stacks_and_wakers(mode),
+    anywhere:
         a_filter_picks_waits_by_duration_and_stack(mode),
         a_wait_that_outlasts_the_recording_is_reported(mode);
+    everywhere: waits_have_whole_stacks_and_wakers(mode), waits_and_sampled_switches_stay_apart(mode);
 }
 
 const NEEDS_ROOT: &str = "the stacks of waits need root";
@@ -122,6 +122,18 @@ fn a_wait_that_outlasts_the_recording_is_reported(mode: Mode) {
     assert_eq!((&wait.args["open_start"], &wait.args["open_end"]), (&1.into(), &1.into()));
     assert_eq!(wait.cut_reason.as_deref(), Some("missing"));
     assert!((450_000_000..=dir.info("tracer.data").duration_ns).contains(&wait.period), "{wait:?}");
+}
+
+/// In raw mode both come from one software event, whose samples some kernels give one id.
+fn waits_and_sampled_switches_stay_apart(mode: Mode) {
+    require!(is_root(), "{NEEDS_ROOT}");
+    let dir = Scratch::new();
+    dir.record(mode).args(["--off-cpu", "-e", "context-switches", "-c", "1", "--"]).arg(blocker()).ok();
+    let mut switches = dir.samples("tracer.data");
+    switches.retain(|sample| sample.event == "context-switches");
+    assert!(switches.len() >= SITES.len() && switches.is_sorted_by(|a, b| a.time < b.time), "{switches:?}");
+    let waits = waits(&dir);
+    assert!(SITES.iter().all(|site| waits.iter().any(|wait| wait.has(site))), "{waits:?}");
 }
 
 fn short_waits_stay_in_the_kernel() {

@@ -4,12 +4,11 @@ use serde_json::Value;
 use tracer_tests::*;
 
 tests! {
-    everywhere:
+    host: verbose_says_which_part_ran_where;
+    anywhere:
         random_filters_keep_what_the_reference_keeps(mode),
-        the_largest_filter_runs(mode),
         a_later_process_is_matched_by_name_from_its_first_sample(mode);
-    host:
-        verbose_says_which_part_ran_where;
+    everywhere: the_largest_filter_runs(mode);
 }
 
 const NEEDS_ROOT: &str = "tracepoints need root";

@@ -13,13 +13,12 @@ tests! {
         tracefs_is_mounted_for_nobody_else(mode),
         without_root_list_says_what_it_cannot_see,
         a_misspelt_event_or_field_gets_the_nearest;
-    everywhere:
-        keeps_the_large_writes(mode),
-        fields_are_decoded(mode),
+    anywhere:
         events_of_all_kinds_share_one_order(mode),
         a_period_thins_a_tracepoint(mode),
         every_set_records(mode),
         every_format_is_listed;
+    everywhere: keeps_the_large_writes(mode), fields_are_decoded(mode);
 }
 
 const WRITE: &str = "syscalls:sys_enter_write";

@@ -3,7 +3,7 @@
 use tracer_tests::*;
 
 tests! {
-    everywhere: records_with_no_checkout_or_toolchain(mode);
+    anywhere: records_with_no_checkout_or_toolchain(mode);
 }
 
 fn records_with_no_checkout_or_toolchain(mode: Mode) {

@@ -8,13 +8,22 @@ use std::process::Stdio;
 use tracer_tests::*;
 
 tests! {
-    everywhere: a_reused_address_of_generated_code_gets_the_name_of_its_time(mode),
-        a_spoilt_perf_map_costs_a_warning(mode), generated_code_is_named_after_its_process_has_gone(mode);
-    host: the_report_outlives_the_binary(mode), stripped_code_is_grouped_by_function(mode),
-        debug_links_and_mini_debug_info_give_names(mode), a_binary_rewritten_in_place_is_never_misnamed(mode),
-        a_binary_that_is_gone_before_attaching_is_named(mode), whatever_replaces_a_binary_is_harmless(mode),
-        files_are_seen_as_a_container_sees_them(mode), inline_adds_frames_lines_and_names(mode),
-        a_debug_file_alone_serves_inline, mini_debug_info_that_unpacks_to_gigabytes_is_refused, more_binaries_than_descriptors_are_named;
+    host:
+        the_report_outlives_the_binary(mode),
+        stripped_code_is_grouped_by_function(mode),
+        debug_links_and_mini_debug_info_give_names(mode),
+        a_binary_rewritten_in_place_is_never_misnamed(mode),
+        a_binary_that_is_gone_before_attaching_is_named(mode),
+        whatever_replaces_a_binary_is_harmless(mode),
+        files_are_seen_as_a_container_sees_them(mode),
+        inline_adds_frames_lines_and_names(mode),
+        a_debug_file_alone_serves_inline,
+        mini_debug_info_that_unpacks_to_gigabytes_is_refused,
+        more_binaries_than_descriptors_are_named;
+    anywhere:
+        a_reused_address_of_generated_code_gets_the_name_of_its_time(mode),
+        a_spoilt_perf_map_costs_a_warning(mode),
+        generated_code_is_named_after_its_process_has_gone(mode);
     guest: hidden_kernel_addresses_give_no_names;
 }
 

@@ -5,15 +5,10 @@ use std::collections::BTreeSet;
 use tracer_tests::*;
 
 tests! {
-    host:
-        a_library_is_found_by_name(mode),
-        a_return_probe_comes_with_a_warning(mode);
-    everywhere:
-        a_call_is_timed_to_its_real_end(mode),
-        a_uprobe_counts_every_call_through_forks_and_threads(mode),
-        another_process_in_the_same_binary_is_left_out(mode);
-    guest:
-        a_kprobe_counts_every_call(mode);
+    host: a_library_is_found_by_name(mode), a_return_probe_comes_with_a_warning(mode);
+    anywhere: a_call_is_timed_to_its_real_end(mode), another_process_in_the_same_binary_is_left_out(mode);
+    everywhere: a_uprobe_counts_every_call_through_forks_and_threads(mode);
+    guest: a_kprobe_counts_every_call(mode);
 }
 
 const NEEDS_ROOT: &str = "probes need root";

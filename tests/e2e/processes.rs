@@ -10,12 +10,18 @@ use std::process::Stdio;
 use tracer_tests::*;
 
 tests! {
-    everywhere: exec_replaces_every_name(mode), a_library_in_the_place_of_another_has_its_own_names(mode),
-        a_process_outlives_its_main_thread(mode), a_process_without_a_main_thread_can_be_attached_to(mode),
-        a_reused_pid_is_a_new_process(mode), thread_names_may_hold_anything(mode),
-        threads_born_while_attaching_are_followed(mode);
-    host: brief_processes_get_their_due_samples, the_recorder_may_be_in_a_pid_namespace(mode),
+    host:
+        threads_born_while_attaching_are_followed(mode),
+        brief_processes_get_their_due_samples,
+        the_recorder_may_be_in_a_pid_namespace(mode),
         a_wait_ends_in_the_scheduler(mode);
+    anywhere:
+        exec_replaces_every_name(mode),
+        a_library_in_the_place_of_another_has_its_own_names(mode),
+        a_process_outlives_its_main_thread(mode),
+        a_process_without_a_main_thread_can_be_attached_to(mode),
+        a_reused_pid_is_a_new_process(mode),
+        thread_names_may_hold_anything(mode);
 }
 
 /// Two programs that have different functions at the same addresses.

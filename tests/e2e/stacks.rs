@@ -7,11 +7,17 @@ use std::path::Path;
 use tracer_tests::*;
 
 tests! {
-    everywhere: stacks_are_exact_without_frame_pointers(mode), a_large_stack_is_whole_or_marked(mode);
-    host: stacks_are_exact_from_every_linker(mode), debug_frame_serves_as_well(mode),
-        frame_pointers_continue_past_the_copy(mode), generated_code_is_crossed(mode),
-        distributed_programs_reach_their_roots(mode), node_reaches_its_roots_with_javascript_names(mode),
-        an_unprivileged_user_gets_whole_stacks, a_shrunken_copy_is_announced_and_marks_what_it_cuts;
+    host:
+        stacks_are_exact_from_every_linker(mode),
+        debug_frame_serves_as_well(mode),
+        frame_pointers_continue_past_the_copy(mode),
+        generated_code_is_crossed(mode),
+        distributed_programs_reach_their_roots(mode),
+        node_reaches_its_roots_with_javascript_names(mode),
+        an_unprivileged_user_gets_whole_stacks,
+        a_shrunken_copy_is_announced_and_marks_what_it_cuts;
+    anywhere: a_large_stack_is_whole_or_marked(mode);
+    everywhere: stacks_are_exact_without_frame_pointers(mode);
 }
 
 const NO_FRAME_POINTERS: [&str; 2] = ["-O2", "-fomit-frame-pointer"];

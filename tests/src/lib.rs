@@ -26,7 +26,8 @@
 //! | Place | Runs | For |
 //! |---|---|---|
 //! | `host`, or a plain `#[test]` | on this machine | whatever needs compilers, perf, Python, node or a browser, or no kernel |
-//! | `everywhere` | here and in each guest | whatever depends on the kernel and is quick under emulation |
+//! | `anywhere` | here, and in each guest under `cargo xtask vm --all` | whatever a guest can run |
+//! | `everywhere` | here and in each guest | the core of that, which differs between kernels; each costs seconds |
 //! | `guest` | in each guest, as root, one at a time | the whole machine, sysctls, hotplug, kprobes, 8 CPUs, 2 nodes |
 //!
 //! A guest holds busybox, `tracer` and the [`workload`]s. It is slow: assert counts, order and names, never a time.

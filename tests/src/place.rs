@@ -91,6 +91,9 @@ macro_rules! tests {
         #[test]
         fn $name() $body
     };
+    (@test anywhere $name:ident $body:block) => {
+        $crate::tests!(@test host $name $body);
+    };
     (@test everywhere $name:ident $body:block) => {
         $crate::tests!(@test host $name $body);
     };

@@ -10,7 +10,7 @@ use crate::process::{Run, cargo, command, say, target_dir};
 use crate::test::cargo_test;
 use crate::{Profile, dist, vm};
 
-const TESTS: &str = "install::everywhere::";
+const TESTS: &str = "install::anywhere::";
 
 pub fn check(profile: Profile) -> Result<()> {
     let packages = dist::run(profile)?;
@@ -62,6 +62,6 @@ fn check_binary(prefix: &Path) -> Result<()> {
     if is_root() {
         cargo_test("tracer-tests").args(["--test=e2e", TESTS]).env("TRACER_BIN", tracer).run()
     } else {
-        vm::test(&vm::KERNELS[..1], Some(TESTS), &tracer)
+        vm::test(&vm::KERNELS[..1], &vm::Choice { filter: Some(TESTS.into()), all: true }, &tracer)
     }
 }

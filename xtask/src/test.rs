@@ -20,7 +20,8 @@ pub fn run() -> Result<()> {
         steps.run(&format!("unit and doc tests of {package}"), || cargo_test(package).run());
     }
     steps.run("end-to-end tests", end_to_end);
-    steps.run("end-to-end tests in the guests", || vm::test(&vm::KERNELS, None, &vm::binary()?));
+    let choice = vm::Choice { filter: None, all: !is_root() };
+    steps.run("end-to-end tests in the guests", || vm::test(&vm::KERNELS, &choice, &vm::binary()?));
     steps.run("installation", || install::check(Profile { debug: true }));
     steps.finish()
 }

@@ -7,9 +7,11 @@ use tracer_tests::*;
 
 tests! {
     host:
-        another_users_link_is_not_followed(mode), only_what_was_created_is_handed_over(mode),
-        no_byte_of_a_stack_is_stored(mode), another_users_link_is_not_followed_by_readers;
-    everywhere: the_command_inherits_nothing_of_ours(mode);
+        another_users_link_is_not_followed(mode),
+        only_what_was_created_is_handed_over(mode),
+        no_byte_of_a_stack_is_stored(mode),
+        another_users_link_is_not_followed_by_readers;
+    anywhere: the_command_inherits_nothing_of_ours(mode);
 }
 
 const FILE: &str = "tracer.data";

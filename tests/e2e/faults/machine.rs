@@ -5,11 +5,15 @@ use std::fs;
 use tracer_tests::*;
 
 tests! {
-    everywhere: a_time_namespace_shifts_nothing(mode), generated_code_is_named_in_a_time_namespace(mode),
+    anywhere:
+        a_time_namespace_shifts_nothing(mode),
+        generated_code_is_named_in_a_time_namespace(mode),
         a_pid_namespace_gives_its_own_ids(mode);
     guest:
-        tuning_changes_no_sample(mode), the_whole_machine_has_whole_stacks(mode),
-        a_kprobe_has_both_halves_of_its_stack(mode), the_whole_machine_is_throttled_aloud(mode);
+        tuning_changes_no_sample(mode),
+        the_whole_machine_has_whole_stacks(mode),
+        a_kprobe_has_both_halves_of_its_stack(mode),
+        the_whole_machine_is_throttled_aloud(mode);
 }
 
 const FILE: &str = "tracer.data";

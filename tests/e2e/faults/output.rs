@@ -9,9 +9,10 @@ use tracer_tests::*;
 
 tests! {
     host: a_slow_reader_costs_only_counted_samples(mode);
-    everywhere:
-        a_killed_recorder_leaves_nothing_in_the_kernel(mode), a_write_error_keeps_the_file_and_the_command(mode),
+    anywhere:
+        a_write_error_keeps_the_file_and_the_command(mode),
         a_reader_that_quits_ends_the_recording_cleanly(mode);
+    everywhere: a_killed_recorder_leaves_nothing_in_the_kernel(mode);
     guest: a_full_disk_keeps_the_file_and_the_command(mode);
 }
 

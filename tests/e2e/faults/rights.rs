@@ -5,13 +5,19 @@ use std::collections::BTreeMap;
 use tracer_tests::*;
 
 tests! {
-    everywhere: root_may_do_everything, bpf_denied_by_seccomp_falls_back, perf_denied_by_seccomp_is_explained;
+    anywhere: root_may_do_everything, perf_denied_by_seccomp_is_explained;
+    everywhere: bpf_denied_by_seccomp_falls_back;
     guest:
-        each_paranoid_level_gives_its_rights, paranoid_3_gives_none_but_to_root,
-        two_capabilities_stand_in_for_root, hidden_kernel_addresses_are_said(mode);
+        each_paranoid_level_gives_its_rights,
+        paranoid_3_gives_none_but_to_root,
+        two_capabilities_stand_in_for_root,
+        hidden_kernel_addresses_are_said(mode);
 }
 
 const FILE: &str = "tracer.data";
+
+/// Each check's status, and its detail.
+type Diagnosis = BTreeMap<String, (String, String)>;
 
 /// A way to run `tracer`: as a user, or as root, under some steps of `confine`.
 struct Runner<'a> {
@@ -25,8 +31,7 @@ impl Runner<'_> {
         confine.args(["--", "./tracer"]).args(words.split(' '))
     }
 
-    /// Each check's status, and its detail.
-    fn doctor(&self) -> BTreeMap<String, (String, String)> {
+    fn doctor(&self) -> Diagnosis {
         let json = self.tracer("doctor --json").ok().json();
         let entry = |check: &serde_json::Value| {
             let [name, status, detail] =
@@ -36,10 +41,9 @@ impl Runner<'_> {
         json["checks"].as_array().unwrap().iter().map(entry).collect()
     }
 
-    /// Asserts that exactly the checks in `refused` fail, both in `doctor` and in a real recording.
+    /// Asserts that exactly the checks in `refused` fail, both in the diagnosis and in a real recording.
     #[track_caller]
-    fn is_refused(&self, refused: &[&str]) {
-        let diagnosis = self.doctor();
+    fn is_refused(&self, diagnosis: &Diagnosis, refused: &[&str]) {
         let attempts = [
             ("raw mode", "--mode raw -e page-faults -c 1", false),
             ("BPF mode", "--mode bpf -e page-faults -c 1", false),
@@ -53,7 +57,9 @@ impl Runner<'_> {
         for (check, options, _) in
             attempts.into_iter().filter(|&(.., needs_guest)| in_guest() || !needs_guest)
         {
-            let output = self.tracer(&format!("record -m 64 {options} -- ./faults touch=5 kernel=5")).run();
+            let output = self
+                .tracer(&format!("record -m 64 --no-symbols {options} -- ./faults touch=5 kernel=5"))
+                .run();
             let (status, detail) = &diagnosis[check];
             let is_refused = refused.contains(&check);
             assert_eq!(status == "no", is_refused, "doctor says of {check}: {status}, {detail}\n{output}");
@@ -86,8 +92,8 @@ fn root_may_do_everything() {
     require!(is_root(), "this is about root");
     let dir = roots_folder();
     let root = Runner { dir: &dir, steps: "" };
-    root.is_refused(&[]);
     let diagnosis = root.doctor();
+    root.is_refused(&diagnosis, &[]);
     for check in ["blocked time, raw", "blocked time, BPF", "locked memory"] {
         assert_eq!(diagnosis[check].0, "yes", "{check}: {}", diagnosis[check].1);
     }
@@ -100,7 +106,8 @@ fn bpf_denied_by_seccomp_falls_back() {
     require!(is_root(), "without root, BPF mode is refused anyway");
     let dir = roots_folder();
     let confined = Runner { dir: &dir, steps: "deny=bpf" };
-    confined.is_refused(&["BPF mode"]);
+    let diagnosis = confined.doctor();
+    confined.is_refused(&diagnosis, &["BPF mode"]);
     confined
         .tracer("record -e page-faults -c 1 ./faults touch=9")
         .ok()
@@ -108,7 +115,7 @@ fn bpf_denied_by_seccomp_falls_back() {
         .stderr_has("bpf()");
     assert_eq!((dir.info(FILE).mode, touches(&dir.samples(FILE))), ("raw".into(), "faults=9".into()));
     // Advice to use sudo is no help to root.
-    confined.tracer("doctor").ok().stdout_has("in raw mode").stdout_has("seccomp");
+    assert!(diagnosis["BPF mode"].1.contains("seccomp"), "{diagnosis:?}");
 }
 
 fn perf_denied_by_seccomp_is_explained() {
@@ -128,8 +135,8 @@ fn each_paranoid_level_gives_its_rights() {
     for (level, refused, waits) in [("2", 7, "limited"), ("1", 6, "yes"), ("0", 4, "yes"), ("-1", 4, "yes")] {
         let _level = Setting::sysctl("kernel.perf_event_paranoid", level);
         println!("at level {level}");
-        ordinary.is_refused(&all[..refused]);
         let diagnosis = ordinary.doctor();
+        ordinary.is_refused(&diagnosis, &all[..refused]);
         assert_eq!([&diagnosis["blocked time, raw"].0, &diagnosis["blocked time, BPF"].0], [waits, "no"]);
         assert_eq!(diagnosis["kernel symbols"].0 == "yes", level != "2");
     }
@@ -156,7 +163,7 @@ fn two_capabilities_stand_in_for_root() {
     let diagnosis = capable.doctor();
     let refused =
         if diagnosis["uprobes"].0 == "no" { &["tracepoints", "uprobes"][..] } else { &["tracepoints"] };
-    capable.is_refused(refused);
+    capable.is_refused(&diagnosis, refused);
     assert_eq!(diagnosis["blocked time, BPF"].0, "yes", "{diagnosis:?}");
 
     // Neither capability lifts the limit on locked memory.

@@ -6,8 +6,9 @@ use std::process::Stdio;
 use tracer_tests::*;
 
 tests! {
-    everywhere:
-        thousands_of_threads_fit_the_file_limit_or_name_it(mode), raw_mode_raises_its_soft_file_limit,
+    anywhere:
+        thousands_of_threads_fit_the_file_limit_or_name_it(mode),
+        raw_mode_raises_its_soft_file_limit,
         threads_born_during_attach_are_recorded_or_reported(mode);
 }
 

@@ -7,9 +7,11 @@ use tracer_tests::*;
 
 tests! {
     host:
-        the_status_is_the_commands(mode), a_mistake_is_pointed_at_and_touches_no_file(mode),
-        ctrl_c_reaches_the_command_and_finishes_the_file(mode), a_second_ctrl_c_leaves_at_once(mode);
-    everywhere: a_signal_finishes_the_file(mode);
+        the_status_is_the_commands(mode),
+        a_mistake_is_pointed_at_and_touches_no_file(mode),
+        ctrl_c_reaches_the_command_and_finishes_the_file(mode),
+        a_second_ctrl_c_leaves_at_once(mode);
+    anywhere: a_signal_finishes_the_file(mode);
 }
 
 const FILE: &str = "tracer.data";

@@ -8,10 +8,13 @@ use tracer_tests::*;
 
 tests! {
     host:
-        every_compression_level_keeps_every_sample(mode), standard_output_carries_only_the_recording(mode),
-        the_file_is_private(mode), under_sudo_the_file_is_the_invoking_users(mode), an_earlier_file_is_kept(mode),
+        every_compression_level_keeps_every_sample(mode),
+        standard_output_carries_only_the_recording(mode),
+        the_file_is_private(mode),
+        under_sudo_the_file_is_the_invoking_users(mode),
+        an_earlier_file_is_kept(mode),
         no_cut_or_flip_changes_the_answer_silently(mode);
-    everywhere: a_killed_recorder_leaves_a_readable_file(mode);
+    anywhere: a_killed_recorder_leaves_a_readable_file(mode);
 }
 
 const FILE: &str = "tracer.data";

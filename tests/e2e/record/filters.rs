@@ -5,7 +5,10 @@ use std::fs;
 use tracer_tests::*;
 
 tests! {
-    everywhere: by_pid_tid_cpu_and_comm(mode), by_uid_context_and_event(mode), rejected_samples_stay_in_the_kernel;
+    anywhere:
+        by_pid_tid_cpu_and_comm(mode),
+        by_uid_context_and_event(mode),
+        rejected_samples_stay_in_the_kernel;
     guest: by_cgroup(mode);
 }
 

@@ -7,9 +7,8 @@ use tracer_tests::*;
 
 tests! {
     host: a_terminal_gets_a_live_line(mode), the_summary_says_what_was_written_and_what_to_try(mode);
-    everywhere:
-        written_and_lost_add_up(mode), loss_at_the_very_end_is_counted(mode), rings_have_the_size_asked_for(mode),
-        a_timer_drains_a_ring_below_its_flush_size(mode);
+    anywhere: rings_have_the_size_asked_for(mode), a_timer_drains_a_ring_below_its_flush_size(mode);
+    everywhere: written_and_lost_add_up(mode), loss_at_the_very_end_is_counted(mode);
     guest: throttling_is_counted_and_said(mode);
 }
 

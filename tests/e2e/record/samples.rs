@@ -7,11 +7,15 @@ use tracer_tests::*;
 
 tests! {
     host: shares_and_counts_follow_cpu_time(mode), frequency_and_period_set_the_rate(mode);
-    everywhere:
-        the_hotter_function_comes_first(mode), several_events_share_a_recording(mode),
-        a_period_samples_one_event_in_so_many(mode), cycles_fall_back_without_a_pmu(mode),
-        call_chains_cross_into_the_kernel(mode), forks_execs_and_exits_are_followed(mode),
-        all_cpus_merge_into_one_ordered_stream(mode), auto_prefers_bpf, verbose_shows_the_bpf_log;
+    anywhere:
+        several_events_share_a_recording(mode),
+        a_period_samples_one_event_in_so_many(mode),
+        cycles_fall_back_without_a_pmu(mode),
+        call_chains_cross_into_the_kernel(mode),
+        forks_execs_and_exits_are_followed(mode),
+        auto_prefers_bpf,
+        verbose_shows_the_bpf_log;
+    everywhere: the_hotter_function_comes_first(mode), all_cpus_merge_into_one_ordered_stream(mode);
 }
 
 const FILE: &str = "tracer.data";

@@ -8,12 +8,19 @@ use tracer_tests::*;
 
 tests! {
     host: a_delay_longer_than_the_command_records_nothing(mode), a_delay_holds_sampling_back(mode);
+    anywhere:
+        only_the_listed_cpus_are_sampled(mode),
+        a_duration_ends_the_recording_and_spares_the_target(mode),
+        the_recording_ends_with_its_process(mode);
     everywhere:
-        a_command_includes_its_descendants(mode), processes_include_threads_and_later_children(mode),
-        a_thread_excludes_its_siblings(mode), only_the_listed_cpus_are_sampled(mode),
-        a_duration_ends_the_recording_and_spares_the_target(mode), the_recording_ends_with_its_process(mode);
-    guest: a_cgroup_includes_those_below_it(mode), the_whole_machine_is_the_default(mode),
-        cpu_lists_take_ranges(mode), idle_samples_are_counted_and_dropped(mode);
+        a_command_includes_its_descendants(mode),
+        processes_include_threads_and_later_children(mode),
+        a_thread_excludes_its_siblings(mode);
+    guest:
+        a_cgroup_includes_those_below_it(mode),
+        the_whole_machine_is_the_default(mode),
+        cpu_lists_take_ranges(mode),
+        idle_samples_are_counted_and_dropped(mode);
 }
 
 const FILE: &str = "tracer.data";

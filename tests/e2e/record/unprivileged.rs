@@ -5,9 +5,11 @@ use std::fs;
 use tracer_tests::*;
 
 tests! {
-    everywhere:
-        auto_records_user_space_in_raw_mode, no_target_means_the_users_own_processes,
-        what_needs_root_fails_with_the_cure, rings_shrink_to_the_locked_memory_limit;
+    anywhere:
+        no_target_means_the_users_own_processes,
+        what_needs_root_fails_with_the_cure,
+        rings_shrink_to_the_locked_memory_limit;
+    everywhere: auto_records_user_space_in_raw_mode;
     guest: no_locked_memory_at_all_names_the_limit;
 }
 

@@ -10,13 +10,13 @@ use super::*;
 use tracer_tests::*;
 
 tests! {
-    everywhere:
-        a_pause_leaves_out_exactly_what_happened_in_it(mode),
-        the_filter_is_replaced_while_recording(mode);
     host:
         stop_returns_once_the_file_is_whole(mode),
         the_socket_is_private_and_survives_bad_clients(mode),
         events_are_printed_while_recording(mode);
+    anywhere:
+        a_pause_leaves_out_exactly_what_happened_in_it(mode),
+        the_filter_is_replaced_while_recording(mode);
 }
 
 fn a_pause_leaves_out_exactly_what_happened_in_it(mode: Mode) {

@@ -7,10 +7,9 @@ tests! {
     host:
         a_snapshot_covers_the_time_asked_and_little_more(mode),
         a_size_bounds_the_history(mode),
-        a_snapshot_that_is_still_due_at_the_end_is_saved(mode);
-    everywhere:
-        a_snapshot_names_a_process_whose_binary_is_gone(mode),
-        taking_snapshots_loses_no_sample(mode);
+        a_snapshot_that_is_still_due_at_the_end_is_saved(mode),
+        a_snapshot_names_a_process_whose_binary_is_gone(mode);
+    anywhere: taking_snapshots_loses_no_sample(mode);
 }
 
 fn a_snapshot_covers_the_time_asked_and_little_more(mode: Mode) {

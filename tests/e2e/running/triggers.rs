@@ -4,15 +4,15 @@ use super::*;
 use tracer_tests::*;
 
 tests! {
+    host: mistakes_are_named;
+    anywhere:
+        calls_are_timed_by_thread_and_through_recursion(mode),
+        a_storm_is_coalesced_counted_and_bounded(mode);
     everywhere:
         one_slow_call_among_many_gives_one_snapshot(mode),
-        calls_are_timed_by_thread_and_through_recursion(mode),
         a_timed_function_throws_unharmed(mode),
         a_long_wait_gives_a_snapshot(mode),
-        an_event_fires_only_on_its_condition(mode),
-        a_storm_is_coalesced_counted_and_bounded(mode);
-    host:
-        mistakes_are_named;
+        an_event_fires_only_on_its_condition(mode);
 }
 
 const NEEDS_ROOT: &str = "probes and tracepoints need root";
@@ -87,11 +87,9 @@ fn a_long_wait_gives_a_snapshot(mode: Mode) {
     record.arg(workload("stalls")).args(["0", "fast=20", "slow=2500", "fast=20"]).ok();
     assert_eq!(dir.numbered(), ["tracer.data.1"]);
     let samples = dir.samples("tracer.data.1");
-    assert!(
-        samples
-            .iter()
-            .any(|wait| wait.event == "off-cpu" && wait.period >= 2_500_000_000 && wait.has("handle"))
-    );
+    let long: Vec<_> =
+        samples.iter().filter(|it| it.event == "off-cpu" && it.period > 2_000_000_000).collect();
+    assert!(matches!(long[..], [wait] if wait.has("handle")), "{long:?}");
 }
 
 fn an_event_fires_only_on_its_condition(mode: Mode) {

@@ -99,6 +99,7 @@ impl Recipes<'_> {
                 attributes
                     .set_enable_on_exec((at_exec && (!is_switched || self.request.starts_at_exec)).into());
             }
+            recipe.layout.occurrence = occurrence(attributes).filter(|_| recipe.hook.is_none());
             recipe.layout.sees_outsiders = recipe.reach == Reach::Cpu
                 && recipe.hook.is_none()
                 && !matches!(recipe.layout.role, Role::Waking { .. });
@@ -216,7 +217,9 @@ impl Recipes<'_> {
         // An inherited probe makes the target's fork fail. And these tracepoints also go to the events of
         // the task that they are about, which would give some hits twice and others from outsiders.
         let crosses_tasks = ["sched_wak", "sched_stat_"].iter().any(|stem| spec.event.name.contains(stem));
-        if recipe.reach == Reach::Threads && (recipe.probe.is_some() || crosses_tasks) {
+        // Some kernels close a thread's events before they tell of its exit.
+        let outlives_task = spec.event.name.ends_with(":sched_process_exit") && self.rights.machine;
+        if recipe.reach == Reach::Threads && (recipe.probe.is_some() || crosses_tasks || outlives_task) {
             recipe.reach = Reach::Cpu;
         }
         recipe
@@ -245,6 +248,12 @@ impl Recipes<'_> {
         })
         .collect()
     }
+}
+
+fn occurrence(attributes: &Attributes) -> Option<u64> {
+    let others = [abi::PERF_COUNT_SW_CPU_CLOCK, abi::PERF_COUNT_SW_TASK_CLOCK, abi::PERF_COUNT_SW_DUMMY];
+    let is_other = others.map(u64::from).contains(&attributes.config);
+    (attributes.type_ == abi::PERF_TYPE_SOFTWARE && !is_other).then_some(attributes.config)
 }
 
 pub fn every_occurrence(perf_type: u32, config: u64) -> Attributes {

@@ -88,7 +88,7 @@ pub fn of_recording(description: &Description, ledger: &Ledger, end: Timestamp) 
         (Counter::LostSideband, "record", "of mappings, names or switches lost, so some names may be absent"),
         (Counter::MissedThreads, "thread", "of the target could not be followed"),
         (Counter::Skipped, "hit", "of any process not seen, as the CPU was running another BPF program"),
-        (Counter::UnknownRecords, "record", "of unknown types skipped"),
+        (Counter::UnknownRecords, "record", "of unknown type or event skipped"),
         (Counter::CoalescedTriggers, "trigger", "had no snapshot of their own"),
         (Counter::AbandonedCalls, "call", "left the timed function another way, untimed"),
     ] {

@@ -17,9 +17,6 @@ use crate::setup::debian::{self, Package};
 /// The series of Debian's kernels that are tested.
 pub const KERNELS: [&str; 2] = ["6.1", "6.12"];
 
-/// The places of `tracer_tests::tests!` that run in a guest.
-const PLACES: [&str; 2] = ["::everywhere::", "::guest::"];
-
 const TOOLS: &[Package] = &[
     Package::program("qemu-system-x86", "qemu-system-x86_64"),
     Package::program("busybox-static", "busybox"),
@@ -28,14 +25,34 @@ const TOOLS: &[Package] = &[
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run only the tests whose TOPIC::PLACE::NAME::MODE contains this
-    filter: Option<String>,
+    #[command(flatten)]
+    choice: Choice,
     /// Boot only this kernel
     #[arg(long, value_parser = KERNELS)]
     kernel: Option<String>,
     /// Run a shell command in place of the tests, with tracer and the workloads on its PATH
-    #[arg(long, value_name = "COMMAND", conflicts_with = "filter")]
+    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["filter", "all"])]
     run: Option<String>,
+}
+
+/// Which tests to run, of those that suit a guest.
+#[derive(clap::Args)]
+pub struct Choice {
+    /// Run only the tests whose TOPIC::PLACE::NAME::MODE contains this
+    pub filter: Option<String>,
+    /// Also run the tests that are listed under `anywhere`, which takes twice as long
+    #[arg(long)]
+    pub all: bool,
+}
+
+impl Choice {
+    /// Picks from the output of the test program's `--list`, by the places of `tracer_tests::tests!`.
+    fn among<'a>(&self, listing: &'a str) -> Vec<&'a str> {
+        let places = ["::everywhere::", "::guest::"].into_iter().chain(self.all.then_some("::anywhere::"));
+        let names = listing.lines().filter_map(|line| line.strip_suffix(": test"));
+        let for_guests = names.filter(|name| places.clone().any(|place| name.contains(place)));
+        for_guests.filter(|name| name.contains(self.filter.as_deref().unwrap_or_default())).collect()
+    }
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -43,7 +60,7 @@ pub fn run(args: &Args) -> Result<()> {
     let kernels = args.kernel.as_deref().map_or(KERNELS.into(), |only| vec![only]);
     match &args.run {
         Some(script) => boot(&kernels, &tracer, None, script, None),
-        None => test(&kernels, args.filter.as_deref(), &tracer),
+        None => test(&kernels, &args.choice, &tracer),
     }
 }
 
@@ -53,23 +70,17 @@ pub fn binary() -> Result<PathBuf> {
 }
 
 /// Runs the tests that suit a guest. It fails unless every one of them is seen to pass on each kernel.
-pub fn test(kernels: &[&str], filter: Option<&str>, tracer: &Path) -> Result<()> {
+pub fn test(kernels: &[&str], choice: &Choice, tracer: &Path) -> Result<()> {
     let mut build =
         cargo(["test", "--locked", "--package=tracer-tests", "--test=e2e", "--no-run", "--quiet"]);
     let (_, program) = executables(&mut build)?.pop().context("cargo built no tests")?;
     let listing = command(&program).args(["--list", "--format=terse"]).read()?;
-    let names = choose(&listing, filter.unwrap_or_default());
-    ensure!(!names.is_empty(), "no test for a guest matches `{}`", filter.unwrap_or_default());
+    let names = choice.among(&listing);
+    ensure!(!names.is_empty(), "no test for a guest matches; --all looks among more");
     // Uncaptured, the reason for a failure shows at once, even if the guest later hangs.
     let options = "--include-ignored --nocapture --test-threads=1 --color=never --exact";
     let script = format!("{} {options} {}", image::TESTS, names.join(" "));
     boot(kernels, tracer, Some(&program), &script, Some(names.len()))
-}
-
-/// Picks from the output of the test program's `--list`.
-fn choose<'a>(listing: &'a str, filter: &str) -> Vec<&'a str> {
-    let names = listing.lines().filter_map(|line| line.strip_suffix(": test"));
-    names.filter(|name| PLACES.iter().any(|place| name.contains(place)) && name.contains(filter)).collect()
 }
 
 /// Runs a shell script in a new guest of each kernel, all at once, since a guest uses one core.
@@ -107,13 +118,15 @@ fn boot(
 
 #[cfg(test)]
 mod tests {
-    use super::choose;
+    use super::Choice;
 
     #[test]
     fn guests_run_only_what_is_listed_for_them() {
-        let listing =
-            "t::plain: test\nt::host::a_guest::raw: test\nt::everywhere::b::bpf: test\nt::guest::c: test\n";
-        assert_eq!(choose(listing, ""), ["t::everywhere::b::bpf", "t::guest::c"]);
-        assert_eq!(choose(listing, "t::guest::"), ["t::guest::c"]);
+        let listing = "t::plain: test\nt::host::a_guest::raw: test\nt::anywhere::a: test\n\
+                       t::everywhere::b::bpf: test\nt::guest::c: test\n";
+        let among = |filter: &str, all| Choice { filter: Some(filter.into()), all }.among(listing);
+        assert_eq!(among("", false), ["t::everywhere::b::bpf", "t::guest::c"]);
+        assert_eq!(among("t::guest::", false), ["t::guest::c"]);
+        assert_eq!(among("::a", true), ["t::anywhere::a"]);
     }
 }

@@ -2,49 +2,11 @@
 //!
 //! In the copy, a record's id is replaced by its layout, and a stack is cut down to the part that was used.
 
-use rustc_hash::FxHashMap;
-
-use super::layout::{Header, Layout, LayoutId, SAMPLE_ID, SAMPLE_THREAD, SAMPLE_TIME, STACK_SHED, TRAILER};
+use super::layout::{Header, Layout, SAMPLE_ID, SAMPLE_THREAD, SAMPLE_TIME, STACK_SHED, TRAILER};
+use super::routes::{Route, Routes};
 use crate::model::{Chunk, Cpu, Entry, EventId, Timestamp};
 use crate::sys::perf::abi;
 use crate::sys::ring::Unread;
-
-/// How long a thread's records must stay away from one event before its twin may speak for it.
-const CLAIM_NS: u64 = 10_000_000_000;
-
-/// The events that write to one ring.
-#[derive(Default)]
-pub struct Routes {
-    layouts: FxHashMap<u64, LayoutId>,
-    /// A thread born while we attach may both inherit events and get its own, and nothing tells which. So
-    /// when any was born, each thread is heard only through the first event that speaks for it.
-    claims: Option<FxHashMap<(u32, LayoutId), (u64, Timestamp)>>,
-}
-
-impl Routes {
-    pub fn add(&mut self, id: u64, layout: LayoutId) {
-        self.layouts.insert(id, layout);
-    }
-
-    pub fn expect_twins(&mut self) {
-        self.claims.get_or_insert_default();
-    }
-
-    #[inline]
-    fn is_twin(&mut self, tid: u32, layout: LayoutId, id: u64, time: Timestamp) -> bool {
-        let Some(claims) = &mut self.claims else { return false };
-        if claims.len() == claims.capacity() {
-            claims.retain(|_, (_, last)| time.since(*last) < CLAIM_NS);
-            claims.reserve(claims.len());
-        }
-        let claim = claims.entry((tid, layout)).or_insert((id, time));
-        let is_twin = claim.0 != id && time.since(claim.1) < CLAIM_NS;
-        if !is_twin {
-            *claim = (id, time);
-        }
-        is_twin
-    }
-}
 
 /// What one visit to a ring found, besides the records.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -121,16 +83,17 @@ impl Copier<'_> {
             _ => return None,
         };
         let (id, time) = (word(id_at)?, Timestamp(word(time_at)?));
-        let layout_id = *routes.layouts.get(&id)?;
+        if header.kind == abi::PERF_RECORD_THROTTLE {
+            visit.throttled.push(self.layouts[routes.layout_of(id)? as usize].role.event());
+            visit.newest = Some(time);
+            return Some(());
+        }
+        let (tid, is_sample) = ((word(thread_at)? >> 32) as u32, header.kind == abi::PERF_RECORD_SAMPLE);
+        let Route::To(layout_id, time) = routes.route(id, time, tid, is_sample, self.layouts)? else {
+            return Some(());
+        };
         let layout = &self.layouts[layout_id as usize];
         visit.newest = Some(time);
-        if header.kind == abi::PERF_RECORD_THROTTLE {
-            visit.throttled.push(layout.role.event());
-            return Some(());
-        }
-        if routes.is_twin((word(thread_at)? >> 32) as u32, layout_id, id, time) {
-            return Some(());
-        }
 
         let words = &mut self.chunk.words;
         let copy = words.len();

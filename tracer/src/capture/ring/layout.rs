@@ -49,6 +49,8 @@ pub struct Layout {
     pub stack_bytes: u32,
     /// The event sees other processes than the target's, so its records must be checked.
     pub sees_outsiders: bool,
+    /// The `config` of a software event that samples occurrences, such as page faults.
+    pub occurrence: Option<u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -82,8 +84,18 @@ impl Role {
 
 impl Layout {
     pub fn new(role: Role) -> Self {
-        let (has_period, has_chain, has_payload, sees_outsiders) = (false, false, false, false);
-        Self { role, has_period, has_chain, has_payload, register_mask: 0, stack_bytes: 0, sees_outsiders }
+        let (has_period, has_chain, has_payload, register_mask, stack_bytes, sees_outsiders, occurrence) =
+            Default::default();
+        Self {
+            role,
+            has_period,
+            has_chain,
+            has_payload,
+            register_mask,
+            stack_bytes,
+            sees_outsiders,
+            occurrence,
+        }
     }
 
     /// Asks the kernel for this layout.

@@ -180,11 +180,16 @@ impl Processes {
             self.processes.insert(pid, process);
         }
         let creator = self.thread(parent_pid, parent_tid, time);
-        let thread = match parent_pid.0 == 0 || creator.comm.is_empty() {
-            true => self.observer.thread(pid, tid, time),
-            false => ThreadState::new(creator.comm.clone(), creator.credentials.clone()),
-        };
-        self.process(pid).0.threads.insert(tid, thread);
+        if parent_pid.0 != 0 && !creator.comm.is_empty() {
+            let thread = ThreadState::new(creator.comm.clone(), creator.credentials.clone());
+            self.process(pid).0.threads.insert(tid, thread);
+            return;
+        }
+        // One that was born while we attached may have been read from /proc then, and be gone by now.
+        let (process, observer) = self.process(pid);
+        if process.threads.get(&tid).is_none_or(|known| known.exited.is_some()) {
+            process.threads.insert(tid, observer.thread(pid, tid, time));
+        }
     }
 
     pub fn exit(&mut self, &Observation { time, pid, tid, .. }: &Observation<'_>) {
