@@ -181,9 +181,8 @@ impl Lab {
         let run = self.record_only(tool, flags, workload)?;
         let bytes = fs::metadata(self.path(Self::file(tool)))?.len() as f64;
         // tracer reads perf's files too; its tests check those counts against perf's own.
-        let info: Value = serde_json::from_str(
-            &self.command(&self.tracer).args(["info", "--json", Self::file(tool)]).read()?,
-        )?;
+        let info = self.time(self.command(&self.tracer).args(["info", "--json", Self::file(tool)]))?;
+        let info: Value = serde_json::from_str(&info.stdout)?;
         let [samples, lost] =
             ["written", "lost"].map(|key| info["samples"][key].as_f64().unwrap_or(f64::NAN));
         Ok(Recording { run, bytes, samples, lost })

@@ -17,7 +17,7 @@ pub fn header() {
 
 /// Three significant digits.
 pub fn figure(value: f64) -> String {
-    let decimals = (2.0 - value.abs().max(0.01).log10().floor()).max(0.0) as usize;
+    let decimals = if value == 0.0 { 0 } else { (2.0 - value.abs().log10().floor()).max(0.0) as usize };
     format!("{value:.decimals$}")
 }
 
