@@ -15,7 +15,8 @@ tests! {
     anywhere:
         a_filter_picks_waits_by_duration_and_stack(mode),
         a_wait_that_outlasts_the_recording_is_reported(mode);
-    everywhere: waits_have_whole_stacks_and_wakers(mode), waits_and_sampled_switches_stay_apart(mode);
+    everywhere: waits_have_whole_stacks_and_wakers(mode), waits_and_sampled_switches_stay_apart(mode),
+        a_timer_has_no_waker(mode);
 }
 
 const NEEDS_ROOT: &str = "the stacks of waits need root";
@@ -85,6 +86,7 @@ fn time_on_and_off_the_cpu_adds_up(mode: Mode) {
     let [on, off] = ["on_cpu_ns", "off_cpu_ns"].map(|key| thread[key].as_u64().unwrap());
     assert_near("on the CPU", on, &200_000_000.into(), 25);
     assert_near("on and off", on + off, &truth["wall"], 5);
+    assert_eq!(thread["waker_tid"], truth["helper"]);
 }
 
 fn preemption_is_told_from_sleep(mode: Mode) {
@@ -122,6 +124,17 @@ fn a_wait_that_outlasts_the_recording_is_reported(mode: Mode) {
     assert_eq!((&wait.args["open_start"], &wait.args["open_end"]), (&1.into(), &1.into()));
     assert_eq!(wait.cut_reason.as_deref(), Some("missing"));
     assert!((450_000_000..=dir.info("tracer.data").duration_ns).contains(&wait.period), "{wait:?}");
+}
+
+fn a_timer_has_no_waker(mode: Mode) {
+    require!(is_root(), "{NEEDS_ROOT}");
+    let (dir, cpu) = (Scratch::new(), allowed_cpus()[0].to_string());
+    let _interrupted = dir.command("taskset").args(["-c", &cpu]).arg(workload("split")).arg("600000").spawn();
+    let record = dir.record(mode).args(["--off-cpu", "-F", "9", "-m", "1M", "taskset", "-c", &cpu]);
+    record.arg(workload("stalls")).args(["0", "slow=100", "slow=100"]).ok();
+    let mut sleeps = waits(&dir);
+    sleeps.retain(|wait| wait.has("usleep") && wait.args["preempted"] == 0);
+    assert!(sleeps.len() == 2 && sleeps.iter().all(|wait| wait.args["waker_tid"] == 0), "{sleeps:?}");
 }
 
 /// In raw mode both come from one software event, whose samples some kernels give one id.
@@ -165,4 +178,5 @@ fn without_root_waits_have_lengths_but_no_stacks() {
         assert_near(site, wait.period, &truth[site], 5);
         assert_eq!(wait.cut_reason.as_deref(), Some("missing"));
     }
+    user.tracer(["report"]).ok().stdout_has("[asleep]");
 }

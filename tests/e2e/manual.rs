@@ -33,7 +33,7 @@ fn the_readme_s_first_commands_work() {
     let commands = block.split_once("```").unwrap().0;
     let dir = Scratch::new();
     let script = format!("set -e; PATH=/usr/bin:$PATH; tracer() {{ \"$TRACER\" \"$@\"; }}\n{commands}");
-    dir.shell(&script).ok().stdout_has("_PyEval_EvalFrameDefault");
+    dir.shell(&script).ok().stdout_has("_PyEval_EvalFrameDefault").stdout_has("-X perf");
     assert!(dir.read("profile.html").to_ascii_lowercase().starts_with(b"<!doctype html>"));
 }
 

@@ -44,7 +44,7 @@ fn a_refused_merge_leaves_everything_as_it_was() {
     dir.write("out", "earlier");
     dir.tracer(["merge", "-o", "./plain.data", "cut.data", "plain.data"])
         .run()
-        .exits(1)
+        .exits(2)
         .stderr_has("overwrite");
     dir.tracer(["merge", "-o", "out", "plain.data", "absent"]).run().exits(1).stderr_has("absent");
     dir.tracer(["merge", "-o", "out", "plain.data", "./plain.data"]).run().exits(2).stderr_has("twice");

@@ -194,6 +194,10 @@ fn mistakes_have_their_own_statuses() {
     }
     dir.tracer(["report", "--sort", "colour"]).run().exits(2).stderr_has("symbol, dso");
     dir.tracer(["script", "--raw", "--json"]).run().exits(2);
+    dir.tracer(["report", "-g"]).run().exits(2).stderr_has("--tree");
+    Scratch::new().tracer(["report"]).run().exits(1).stderr_has("tracer record");
+    let start = |range| dir.tracer(["info", "--json", "--time", range]).ok().json()["start"].clone();
+    assert_eq!(start("100ms.."), start("0.."), "printed times count from it");
     for command in
         ["report", "report --json", "script", "script --json", "script --raw", "info", "info --json"]
     {

@@ -48,6 +48,21 @@ impl Context {
         if setting!(is_aarch64) != 0 { self.word::<34>() } else { self.word::<21>() }
     }
 
+    /// For a raw tracepoint, whose context is on the kernel's stack. An interrupt has a stack of its own,
+    /// except on x86-64 when it comes from user space; there it leaves -1 for the number of the system call, as
+    /// a fault does too. Without BTF the answer is no.
+    #[inline(always)]
+    pub fn is_in_interrupt(self) -> bool {
+        const TASK_STACK_BYTES: u64 = 16 << 10;
+        const ORIG_AX: u64 = 15 * 8;
+        if setting!(can_measure_stacks) == 0 {
+            return false;
+        }
+        let registers = user_registers();
+        registers.wrapping_sub(self.0 as u64) > TASK_STACK_BYTES
+            || (setting!(is_aarch64) == 0 && read_integer(registers + ORIG_AX, 8) == Some(u64::MAX))
+    }
+
     /// The event that the loader attached this program for.
     #[inline(always)]
     pub fn event(self) -> u32 {
@@ -56,12 +71,16 @@ impl Context {
     }
 }
 
-/// The current thread's stack pointer in user space, as saved on entry to the kernel.
+/// Where the current thread's registers were saved on entry to the kernel, which is the top of its stack there.
+#[inline(always)]
+fn user_registers() -> u64 {
+    // SAFETY: the second helper gets the first one's result, as it requires.
+    unsafe { helpers::bpf_task_pt_regs(helpers::bpf_get_current_task_btf()) as u64 }
+}
+
 #[inline(always)]
 pub fn user_stack_pointer() -> Option<u64> {
-    // SAFETY: the second helper gets the first one's result, as it requires.
-    let registers = unsafe { helpers::bpf_task_pt_regs(helpers::bpf_get_current_task_btf()) } as u64;
-    read_integer(registers + if setting!(is_aarch64) != 0 { 31 * 8 } else { 19 * 8 }, 8)
+    read_integer(user_registers() + if setting!(is_aarch64) != 0 { 31 * 8 } else { 19 * 8 }, 8)
 }
 
 /// `size` (at most 8) bytes of kernel memory, zero-extended.

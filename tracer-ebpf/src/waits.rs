@@ -84,7 +84,10 @@ fn on_waking(context: Context) -> i32 {
         && state.woken == 0
     {
         state.woken = kernel::now();
-        (state.waker_pid, state.waker_tid) = kernel::ids().unwrap_or_default();
+        // The thread that an interrupt happened to find is not the waker.
+        if !context.is_in_interrupt() {
+            (state.waker_pid, state.waker_tid) = kernel::ids().unwrap_or_default();
+        }
     }
     0
 }

@@ -125,6 +125,7 @@ fn ring(input: &[u8]) {
         register_mask: if has(3) || has(4) { 0b101 } else { 0 },
         stack_bytes: if has(4) { 64 } else { 0 },
         sees_outsiders: has(5),
+        occurrence: (role == Role::SwitchStack || (has(5) && role == Role::Sample(EventId(1)))).then_some(3),
         ..Layout::new(role)
     });
     let mut routes = Routes::default();

@@ -129,5 +129,5 @@ pub fn ctf_replaces_only_an_earlier_export() {
         fs::remove_file(dir.path(name)).unwrap();
     }
     export(&dir, "--to ctf -o west").run().exits(1).stderr_has("is a folder");
-    export(&dir, "--to ctf -o -").run().exits(1).stderr_has("standard output");
+    export(&dir, "--to ctf -o -").run().exits(2).stderr_has("standard output");
 }

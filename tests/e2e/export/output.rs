@@ -109,7 +109,7 @@ pub fn the_input_is_never_replaced() {
         "split --to ctf -o split",
         "split/cpu0 --to ctf -o split",
     ] {
-        dir.shell(&format!("\"$TRACER\" export {line}")).run().exits(1).stderr_has("would overwrite");
+        dir.shell(&format!("\"$TRACER\" export {line}")).run().exits(2).stderr_has("would overwrite");
     }
     assert!(dir.read("tracer.data") == before && dir.read("split/cpu0") == before);
 }
@@ -163,7 +163,7 @@ pub fn wrong_command_lines_get_the_cure() {
         ("-o out.data -z 23", 2, "1 to 22"),
         ("-o out.ctf -e cpu-clock", 2, "--filter"),
         ("-o absent/out.svg", 1, "absent/out.svg"),
-        ("-o . --to SVG", 1, "choose another name"),
+        ("-o . --to SVG", 2, "choose another name"),
         ("absent -o out.svg", 1, "absent"),
     ] {
         export(&dir, line).run().exits(status).stderr_has(cure);

@@ -191,6 +191,17 @@ fn a_replaced_binary_names_nothing() {
 }
 
 #[test]
+fn a_deleted_binary_is_named_from_perfs_cache() {
+    require!(is_root(), "{NEEDS_ROOT}");
+    let dir = Scratch::new();
+    let program = dir.install(workload("split"), "program");
+    perf_record(&dir, "-e cpu-clock").arg(&program).arg("100").ok();
+    perf(&dir, "buildid-cache --add program").ok();
+    std::fs::remove_file(program).unwrap();
+    dir.tracer(["report", "perf.data"]).env("HOME", dir.root()).ok().stdout_has("three_quarters");
+}
+
+#[test]
 fn another_kernel_or_machine_is_not_named_from_ours() {
     require!(is_root(), "{NEEDS_ROOT}");
     let dir = Scratch::new();

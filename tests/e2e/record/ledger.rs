@@ -6,7 +6,10 @@ use std::{fs, thread};
 use tracer_tests::*;
 
 tests! {
-    host: a_terminal_gets_a_live_line(mode), the_summary_says_what_was_written_and_what_to_try(mode);
+    host:
+        a_terminal_gets_a_live_line(mode),
+        missed_ticks_are_not_blamed_on_the_ring(mode),
+        the_summary_says_what_was_written_and_what_to_try(mode);
     anywhere: rings_have_the_size_asked_for(mode), a_timer_drains_a_ring_below_its_flush_size(mode);
     everywhere: written_and_lost_add_up(mode), loss_at_the_very_end_is_counted(mode);
     guest: throttling_is_counted_and_said(mode);
@@ -111,6 +114,13 @@ fn the_summary_says_what_was_written_and_what_to_try(mode: Mode) {
     record(&["-q"]).stderr_lacks("samples");
 }
 
+/// No machine takes a sample every 10 µs without missing some, and newer kernels call those lost.
+fn missed_ticks_are_not_blamed_on_the_ring(mode: Mode) {
+    let dir = Scratch::new();
+    dir.record(mode).args(["-e", "cpu-clock", "-F", "max", "--call-graph", "none", "true"]).ok();
+    assert_eq!(dir.info(FILE).samples.lost, 0);
+}
+
 fn a_terminal_gets_a_live_line(mode: Mode) {
     let dir = Scratch::new();
     let command =
@@ -130,6 +140,8 @@ fn a_terminal_gets_a_live_line(mode: Mode) {
     });
     let mut keyboard = terminal.take_stdin();
     std::io::Write::write_all(&mut keyboard, b"\x03").unwrap();
-    terminal.wait().stdout_has("tracer report");
+    let shown = terminal.wait().stdout_has("tracer report").text();
+    let [reserved, released] = ["\x1b[1;", "\x1b[r"].map(|code| shown.rfind(code).expect(code));
+    assert!(reserved < released, "the line has a row to itself, and gives it back: {shown:?}");
     assert!(dir.info(FILE).complete);
 }

@@ -79,7 +79,7 @@ fn taking_snapshots_loses_no_sample(mode: Mode) {
         target.advance();
         assert!(client.wait().exits(0).text().ends_with(&format!("/tracer.data.{number}\n")));
     }
-    dir.ctl(&["snapshot"]).run().exits(1).stderr_has("the limit of 4 snapshots");
+    dir.ctl(&["snapshot"]).run().exits(1).stderr_has("the limit on snapshots, 4,");
     recorder.finish();
     assert_eq!(touches(&dir.samples("tracer.data")), "steady=4000");
     assert!(dir.info("tracer.data.4").samples.written >= 3000);

@@ -90,6 +90,14 @@ fn a_long_wait_gives_a_snapshot(mode: Mode) {
     let long: Vec<_> =
         samples.iter().filter(|it| it.event == "off-cpu" && it.period > 2_000_000_000).collect();
     assert!(matches!(long[..], [wait] if wait.has("handle")), "{long:?}");
+
+    let report = dir.tracer(["report", "tracer.data.1"]).ok().text();
+    let range = report.split_once("`--time ").and_then(|(_, rest)| rest.split('`').next()).expect(&report);
+    let narrowed = dir.tracer(["script", "--json", "--time", range, "tracer.data.1"]).ok().samples();
+    assert!(narrowed.contains(long[0]) && narrowed.len() < samples.len());
+    dir.tracer(["merge", "-o", "both", "tracer.data.1", "-i", "tracer.data", "-z"])
+        .ok()
+        .stderr_has("overlap");
 }
 
 fn an_event_fires_only_on_its_condition(mode: Mode) {
@@ -112,7 +120,7 @@ fn a_storm_is_coalesced_counted_and_bounded(mode: Mode) {
         .args(["--keep", "5m", "-m", "32M", "sh", "-c", script])
         .arg(workload("writes"))
         .ok()
-        .stderr_has("the last of 2 snapshots");
+        .stderr_has("the last snapshot");
     assert_eq!(dir.numbered(), ["tracer.data.1", "tracer.data.2"]);
     let counters = dir.info("tracer.data").json;
     assert_eq!((&counters["triggers"], &counters["coalesced_triggers"]), (&900.into(), &898.into()));

@@ -99,7 +99,14 @@ impl Recipes<'_> {
                 attributes
                     .set_enable_on_exec((at_exec && (!is_switched || self.request.starts_at_exec)).into());
             }
-            recipe.layout.occurrence = occurrence(attributes).filter(|_| recipe.hook.is_none());
+            let software = (attributes.type_ == abi::PERF_TYPE_SOFTWARE).then_some(attributes.config as u32);
+            match software {
+                None | Some(abi::PERF_COUNT_SW_DUMMY) => {}
+                Some(abi::PERF_COUNT_SW_CPU_CLOCK | abi::PERF_COUNT_SW_TASK_CLOCK) => {
+                    recipe.layout.is_timer = true
+                }
+                Some(config) => recipe.layout.occurrence = recipe.hook.is_none().then_some(config.into()),
+            }
             recipe.layout.sees_outsiders = recipe.reach == Reach::Cpu
                 && recipe.hook.is_none()
                 && !matches!(recipe.layout.role, Role::Waking { .. });
@@ -248,12 +255,6 @@ impl Recipes<'_> {
         })
         .collect()
     }
-}
-
-fn occurrence(attributes: &Attributes) -> Option<u64> {
-    let others = [abi::PERF_COUNT_SW_CPU_CLOCK, abi::PERF_COUNT_SW_TASK_CLOCK, abi::PERF_COUNT_SW_DUMMY];
-    let is_other = others.map(u64::from).contains(&attributes.config);
-    (attributes.type_ == abi::PERF_TYPE_SOFTWARE && !is_other).then_some(attributes.config)
 }
 
 pub fn every_occurrence(perf_type: u32, config: u64) -> Attributes {

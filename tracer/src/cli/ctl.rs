@@ -60,7 +60,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Verb::Filter { expr } => {
             let text = expr.join(" ");
             if !text.trim().is_empty() {
-                Filter::parse(&text).map_err(|error| UsageError(format!("{error:#}")))?;
+                Filter::parse(&text).map_err(UsageError::from)?;
             }
             Request::Filter(text)
         }

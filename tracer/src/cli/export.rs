@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(long)]
     lines: bool,
 
-    /// For tracer: 1 to 22, or 0 for no compression
+    /// For tracer: the zstd level, 1 to 22, or 0 for none [default: 1]
     #[arg(short = 'z', long, value_name = "N")]
     compression_level: Option<Option<PathBuf>>,
 }
@@ -45,7 +45,7 @@ pub struct Args {
 pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let format = args.format().map_err(UsageError)?;
     let level = args.level().map_err(UsageError)?;
-    check_apart(args.input.path(), &args.output)?;
+    check_apart(args.input.path(), &args.output).map_err(UsageError::from)?;
     let mut source = Watched::new(args.input.open()?, "exporting")?;
     let event = args.event.as_deref().map(|name| find_event(&source.description().events, name));
     let options = folded::Options { event: event.transpose().map_err(UsageError)?, lines: args.lines };
@@ -69,6 +69,8 @@ impl Args {
             Err("--lines is for svg, folded and firefox; --inline alone gives lines to the others".into())
         } else if self.compression_level.is_some() && format != Format::Tracer {
             Err("-z is for --to tracer only".into())
+        } else if format == Format::Ctf && self.output.as_os_str() == "-" {
+            Err("a CTF trace is a folder, so it cannot go to standard output".into())
         } else {
             Ok(format)
         }

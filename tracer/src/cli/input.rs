@@ -20,6 +20,12 @@ pub struct Input {
     #[arg(short, long, value_name = "FILE", conflicts_with = "file")]
     input: Option<PathBuf>,
 
+    #[command(flatten)]
+    selection: Selection,
+}
+
+#[derive(clap::Args)]
+pub struct Selection {
     /// Keep only matching samples, such as 'comm == "nginx" && cpu < 4'
     #[arg(long, value_name = "EXPR")]
     filter: Option<String>,
@@ -50,28 +56,45 @@ impl Input {
 
     /// Opens the recording, narrowed and enriched as the flags say.
     pub fn open(&self) -> anyhow::Result<Box<dyn Source>> {
-        let misuse = |error: anyhow::Error| UsageError(format!("{error:#}"));
-        let filter = self.filter.as_deref().map(Filter::parse).transpose().map_err(misuse)?;
-        let mut source = crate::read::open(self.path())?;
+        let lacks_default = self.file.is_none() && self.input.is_none() && !self.path().exists();
+        let advice = match Path::new("perf.data").exists() {
+            true => "to read the perf.data that is here, name it",
+            false => "name a recording, or make one with `tracer record`",
+        };
+        self.selection.apply(|| {
+            anyhow::ensure!(!lacks_default, "there is no tracer.data here; {advice}");
+            crate::read::open(self.path())
+        })
+    }
+
+    /// The start of the whole recording that `source` was opened from. Printed times count from it, so that
+    /// they are the same with and without `--time`.
+    pub fn origin(&self, source: &dyn Source) -> Timestamp {
+        source.description().start.monotonic - self.selection.time.unwrap_or_default().from
+    }
+
+    /// As [`conclude`], for the source that [`Self::open`] gave.
+    pub fn conclude(&self, source: &dyn Source) -> ExitCode {
+        conclude_with(&source.status(), Some(self.origin(source)))
+    }
+}
+
+impl Selection {
+    /// Narrows and enriches what `open` gives.
+    pub fn apply(
+        &self,
+        open: impl FnOnce() -> anyhow::Result<Box<dyn Source>>,
+    ) -> anyhow::Result<Box<dyn Source>> {
+        let filter = self.filter.as_deref().map(Filter::parse).transpose().map_err(UsageError::from)?;
+        let mut source = open()?;
         if let Some(filter) = &filter {
-            filter.check(&source.description().events).map_err(misuse)?;
+            filter.check(&source.description().events).map_err(UsageError::from)?;
         }
         // Before the filter, which may ask for an inlined function.
         if self.inline {
             source = crate::resolve::with_inlines(source);
         }
         Ok(select::narrow(source, filter.as_ref(), self.time.unwrap_or_default()))
-    }
-
-    /// The start of the whole recording that `source` was opened from. Printed times count from it, so that
-    /// they are the same with and without `--time`.
-    pub fn origin(&self, source: &dyn Source) -> Timestamp {
-        source.description().start.monotonic - self.time.unwrap_or_default().from
-    }
-
-    /// As [`conclude`], for the source that [`Self::open`] gave.
-    pub fn conclude(&self, source: &dyn Source) -> ExitCode {
-        conclude_with(&source.status(), Some(self.origin(source)))
     }
 }
 

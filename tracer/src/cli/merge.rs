@@ -17,32 +17,37 @@ use crate::{read, store};
 #[derive(clap::Args)]
 pub struct Args {
     /// Recordings, perf.data files or --split-cpus folders; - is standard input
-    #[arg(required = true, value_name = "FILE")]
+    #[arg(required_unless_present = "input", value_name = "FILE")]
     files: Vec<PathBuf>,
+
+    /// The same as FILE
+    #[arg(short, long, value_name = "FILE")]
+    input: Vec<PathBuf>,
+
+    #[command(flatten)]
+    selection: input::Selection,
 
     /// Where to write; - is standard output
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
 
-    /// 1 to 22, or 0 for no compression
+    /// The zstd level: 1 to 22, or 0 for none [default: 1]
     #[arg(short = 'z', long, value_name = "N", value_parser = units::compression_level)]
-    #[arg(default_value_t = store::DEFAULT_LEVEL)]
-    compression_level: u8,
+    compression_level: Option<Option<u8>>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut seen = HashSet::new();
-    for file in &args.files {
-        check_apart(file, &args.output)?;
+    let (files, mut seen) = ([args.files, args.input].concat(), HashSet::new());
+    let level = args.compression_level.flatten().unwrap_or(store::DEFAULT_LEVEL);
+    for file in &files {
+        check_apart(file, &args.output).map_err(UsageError::from)?;
         ensure!(
             seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())),
             UsageError(format!("{} is named twice, so its samples would count twice", file.display()))
         );
     }
-    let mut source = Watched::new(read::merge(&args.files)?, "merging")?;
-    stream(&args.output, Format::Tracer, false, |out| {
-        store::transcode(&mut source, args.compression_level, out)
-    })
-    .with_context(|| format!("cannot merge into {}", args.output.display()))?;
+    let mut source = Watched::new(args.selection.apply(|| read::merge(&files))?, "merging")?;
+    stream(&args.output, Format::Tracer, false, |out| store::transcode(&mut source, level, out))
+        .with_context(|| format!("cannot merge into {}", args.output.display()))?;
     Ok(input::conclude(&source))
 }

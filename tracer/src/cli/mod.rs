@@ -3,6 +3,7 @@
 mod ctl;
 mod doctor;
 mod export;
+mod habits;
 mod info;
 mod input;
 mod list;
@@ -66,13 +67,19 @@ enum Command {
 #[error("{0}")]
 struct UsageError(String);
 
+impl From<anyhow::Error> for UsageError {
+    fn from(error: anyhow::Error) -> Self {
+        Self(format!("{error:#}"))
+    }
+}
+
 /// Runs the `tracer` command.
 pub fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().collect();
-    let is_record = words.get(1).is_some_and(|word| word == "record");
-    let cli = match parse(words) {
+    let command = words.get(1).map(|word| word.to_string_lossy().into_owned()).unwrap_or_default();
+    let cli = match parse(words).map_err(|error| habits::advise(&command, error)) {
         Ok(cli) => cli,
-        Err(error) if is_record && error.use_stderr() => {
+        Err(error) if command == "record" && error.use_stderr() => {
             let _ = error.print();
             return ExitCode::from(record::FAILED);
         }

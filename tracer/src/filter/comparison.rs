@@ -124,7 +124,9 @@ pub fn field(text: &str) -> Result<Named<'_>, Mistake<'_>> {
     let hint = match text.split_once('.') {
         Some((head, rest)) if head.eq_ignore_ascii_case("args") => return argument(rest),
         Some((head, rest)) if nearest(head, ["args"]).is_some() => format!("; did you mean `args.{rest}`?"),
-        _ if nearest(text, names).is_some() => suggestion(text, names),
+        _ if nearest(text, names).is_some() => {
+            format!("{} A tracepoint's field would be `args.{text}`", suggestion(text, names))
+        }
         _ => format!("; the fields are {} and args.NAME for those of a tracepoint", names.join(", ")),
     };
     Err(Mistake::at(text, format!("unknown field `{text}`{hint}")))

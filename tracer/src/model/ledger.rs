@@ -56,7 +56,7 @@ pub enum Counter {
     CoalescedTriggers = 13,
     /// Calls of a timed function that did not leave by one of its exit instructions.
     AbandonedCalls = 14,
-    /// Hits, of the target or not, on which the kernel did not run our BPF program, since it was running another.
+    /// Hits and timer ticks, of the target or not, that the kernel passed over because the CPU was busy.
     Skipped = 15,
 }
 

@@ -1,6 +1,7 @@
 //! The command that is recorded, from its fork to its exit status.
 
 use std::io::{self, PipeWriter};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use anyhow::Context;
@@ -14,13 +15,23 @@ use crate::sys::signals::Received;
 
 /// The command could not be run. The exit status is 127 when it was not found, else 126.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot run `{program}`: {}", if error.kind() == io::ErrorKind::NotFound { "no such command".into() } else { error.to_string() })]
+#[error("cannot run `{program}`: {}", self.cause())]
 pub struct CannotRun {
     program: String,
     error: io::Error,
 }
 
 impl CannotRun {
+    fn cause(&self) -> String {
+        match self.error.kind() {
+            io::ErrorKind::NotFound if !self.program.contains('/') && Path::new(&self.program).is_file() => {
+                format!("no such command; did you mean `./{}`?", self.program)
+            }
+            io::ErrorKind::NotFound => "no such command".into(),
+            _ => self.error.to_string(),
+        }
+    }
+
     pub fn status(&self) -> u8 {
         if self.error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
     }

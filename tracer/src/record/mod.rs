@@ -4,6 +4,7 @@
 mod board;
 mod command;
 pub mod control;
+mod live;
 mod local;
 mod output;
 mod pipeline;

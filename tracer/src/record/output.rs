@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::board::Board;
 use crate::model::{Batch, Description, Ledger, Mark, MarkKind, Name, Record, Timestamp};
 use crate::store::{Prepared, Progress, Store};
-use crate::view::TopFunctions;
+use crate::view::{Hints, TopFunctions};
 
 const STATUS_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -27,6 +27,9 @@ pub struct Totals {
     pub description: Description,
     pub ledger: Ledger,
     pub top: TopFunctions,
+    /// Beside `top`, when that is of time on the CPU.
+    pub top_waits: Option<TopFunctions>,
+    pub hints: Hints,
     pub end: Timestamp,
 }
 
@@ -42,7 +45,8 @@ impl Output {
     pub fn new(prepared: Prepared, description: Description, after: Option<Duration>, board: Board) -> Self {
         let (ledger, top, end) =
             (Ledger::new(&description), TopFunctions::new(&description), description.start.monotonic);
-        let totals = Totals { description, ledger, top, end };
+        let top_waits = TopFunctions::of_waits(&description).filter(|_| top.is_on_cpu);
+        let totals = Totals { description, ledger, top, top_waits, hints: Hints::default(), end };
         Self {
             prepared: Some(prepared),
             store: None,
@@ -65,6 +69,8 @@ impl Output {
         store.write(batch)?;
         self.totals.ledger.add(batch);
         self.totals.top.add(batch);
+        self.totals.top_waits.iter_mut().for_each(|top| top.add(batch));
+        self.totals.hints.add(&self.totals.description, batch);
         self.totals.end = batch.until;
 
         if let Some(after) = self.after {

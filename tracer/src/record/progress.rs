@@ -1,66 +1,20 @@
-//! What the user sees of a recording: the live line, and the summary at its end.
+//! What the user is told at the end of a recording.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 
-use super::board::Status;
 use super::output::Totals;
-use super::recorder::State;
 use crate::model::{Counter, Cut, Tally, printable};
 use crate::store::Progress;
 use crate::text::human;
-use crate::view::missing;
+use crate::view::{TopFunctions, missing};
 
 const TOP_FUNCTIONS: usize = 5;
+/// In a shorter recording, starting and stopping are much of the time.
+const LONG_ENOUGH_NS: u64 = 400_000_000;
 
 /// With standard error gone there is nobody left to tell.
-fn show(text: &str) {
+pub fn show(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
-}
-
-pub struct LiveLine {
-    is_wanted: bool,
-    is_drawn: bool,
-    /// A command writes to the same terminal. The line then keeps to the right, clear of its prompts.
-    is_shared: bool,
-}
-
-impl LiveLine {
-    pub fn new(is_shared: bool) -> Self {
-        let is_wanted = io::stderr().is_terminal() && log::log_enabled!(log::Level::Info);
-        Self { is_wanted, is_drawn: false, is_shared }
-    }
-
-    pub fn draw(&mut self, status: &Status) {
-        // While it waits, ssh may be asking for a password.
-        if !self.is_wanted || status.state == State::Waiting || !crate::sys::signals::is_foreground() {
-            return;
-        }
-        self.is_drawn = true;
-        let Progress { written_bytes, held_bytes, .. } = status.progress;
-        let size = if held_bytes > 0 {
-            format!("{} held", human::size(held_bytes))
-        } else {
-            human::size(written_bytes)
-        };
-        let line = format!(
-            " {} {:.1} s, {}, {size}, {} lost",
-            if status.state == State::Paused { "paused" } else { "recording" },
-            status.duration_ns as f64 / 1e9,
-            human::counted(status.total.written, "sample"),
-            human::count(status.total.count(Counter::Lost)),
-        );
-        let width = usize::from(console::Term::stderr().size().1).saturating_sub(1);
-        let line = console::truncate_str(&line, width, "");
-        let column = if self.is_shared { width.saturating_sub(line.len()) + 1 } else { 1 };
-        show(&format!("\x1b7\x1b[{column}G{line}\x1b[K\x1b8"));
-    }
-
-    /// `after_ctrl_c` also takes away the terminal's echo of that.
-    pub fn erase(&mut self, after_ctrl_c: bool) {
-        if std::mem::take(&mut self.is_drawn) {
-            show(if after_ctrl_c { "\r\x1b[K" } else { "\x1b[K" });
-        }
-    }
 }
 
 /// Losses are warnings, so `-q` does not hide them.
@@ -96,10 +50,15 @@ pub fn summarise(totals: &Totals, progress: &Progress) {
     if !log::log_enabled!(log::Level::Info) {
         return;
     }
-    let Totals { description, ledger, top, end } = totals;
+    let Totals { description, ledger, top, top_waits, hints, end } = totals;
     let total = ledger.total();
     let (read, written) = (total.count(Counter::RingBytes), progress.written_bytes);
+    let is_flight = progress.held_bytes > 0;
     let place = match &progress.files[..] {
+        [first, rest @ .., last] if is_flight => {
+            let snapshots = human::counted(1 + rest.len() as u64, "snapshot");
+            format!("{} and {snapshots}, from {}", last.display(), first.display())
+        }
         [] => "standard output".into(),
         [file] => file.display().to_string(),
         [first, .., last] => {
@@ -107,7 +66,7 @@ pub fn summarise(totals: &Totals, progress: &Progress) {
         }
     };
     // A flight recorder writes only a part of what it reads.
-    let ratio = if read > written && progress.held_bytes == 0 {
+    let ratio = if read > written && !is_flight {
         format!(" ({:.1}x smaller)", read as f64 / written.max(1) as f64)
     } else {
         String::new()
@@ -126,11 +85,26 @@ pub fn summarise(totals: &Totals, progress: &Progress) {
     let is_news = |sentence: &String| !sentence.contains(" lost") && !description.notes.contains(sentence);
     let sentences =
         missing::of_samples(&total).into_iter().chain(missing::of_recording(description, ledger, *end));
-    lines.extend(sentences.filter(is_news).map(|sentence| format!("  {sentence}")));
-    lines.extend(top.top(TOP_FUNCTIONS).into_iter().map(|(name, share)| {
-        format!("  {:>8}  {}", human::percent(share), console::truncate_str(name, 100, "..."))
-    }));
-    if let Some(file) = progress.files.last() {
+    let sentences = sentences.filter(is_news).chain(hints.on_names());
+    lines.extend(sentences.map(|sentence| format!("  {sentence}")));
+    if is_flight && total.count(Counter::Triggers) == 0 {
+        lines.push("  no trigger fired, and no snapshot was asked for".into());
+    }
+    let (charged, length) = (total.count(Counter::TargetCpuNs), end.since(description.start.monotonic));
+    if top_waits.is_none() && length > LONG_ENOUGH_NS && (1..length / 10).contains(&charged) {
+        lines.push("  the target was mostly off the CPU; --off-cpu shows where it waits".into());
+    }
+    let rows = |top: &TopFunctions, suffix: &str| -> Vec<String> {
+        let row = |(name, share)| {
+            format!("  {:>8}{suffix}  {}", human::percent(share), console::truncate_str(name, 100, "..."))
+        };
+        top.top(TOP_FUNCTIONS).into_iter().map(row).collect()
+    };
+    match top_waits {
+        Some(waits) => lines.extend([rows(top, " on the CPU "), rows(waits, " off the CPU")].concat()),
+        None => lines.extend(rows(top, "")),
+    }
+    if let Some(file) = if is_flight { progress.files.first() } else { progress.files.last() } {
         let file = file.to_string_lossy();
         let argument =
             if file == "tracer.data" { "".into() } else { shlex::try_quote(&file).unwrap_or_default() };

@@ -10,8 +10,9 @@ use tokio::time::{self, Instant, MissedTickBehavior};
 
 use super::board::Board;
 use super::control::{Desk, Listener};
+use super::live::LiveLine;
 use super::output::Outcome;
-use super::progress::{self, LiveLine};
+use super::progress;
 use super::recorder::{Asker, Directive, Finished, Job, Recorder, Started, Steering};
 use super::{Delivery, FAILED};
 use crate::sys::signals::{Received, Signals};

@@ -98,10 +98,7 @@ impl Triggers {
                     .map_or(0, |index| index + 1);
                 batch.records.insert(place, Record::Mark(Mark::new(time, MarkKind::Trigger, &text)));
                 if self.snapshots == self.max_snapshots {
-                    log::warn!(
-                        "this is the last of {} snapshots; --max-snapshots allows more",
-                        self.max_snapshots
-                    );
+                    log::warn!("this is the last snapshot; --max-snapshots allows more");
                 }
             }
         }

@@ -17,6 +17,11 @@ use crate::sys::procfs::Stat;
 /// An exited thread still leaves the CPU once more, and that is no wait.
 const AFTERLIFE: Duration = Duration::from_secs(1);
 
+/// The byte of a trace record that has the kernel's `TRACE_FLAG_*`, and those for a hard or soft interrupt and
+/// an NMI. The thread that an interrupt happened to find is not the waker.
+const COMMON_FLAGS: usize = 2;
+const IN_INTERRUPT: u8 = 0x08 | 0x10 | 0x40;
+
 #[derive(Default)]
 struct Thread {
     state: WaitState,
@@ -140,7 +145,10 @@ impl Waits {
             let state =
                 woken.and_then(|tid| self.threads.get_mut(&Tid(tid as u32))).map(|thread| &mut thread.state);
             if let Some(state) = state.filter(|state| state.is_waiting != 0 && state.woken == 0) {
-                (state.woken, state.waker_pid, state.waker_tid) = (time.0, pid.0, tid.0);
+                state.woken = time.0;
+                if sample.payload.get(COMMON_FLAGS).is_some_and(|flags| flags & IN_INTERRUPT == 0) {
+                    (state.waker_pid, state.waker_tid) = (pid.0, tid.0);
+                }
             }
             return;
         }

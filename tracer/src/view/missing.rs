@@ -8,6 +8,8 @@ use crate::text::human::{self, count, counted, duration, instant, percent, share
 
 /// A list of damaged places or of warnings stops after this many.
 const MOST_LISTED: usize = 8;
+/// The kernel gives the CPU time of ended children only to 10 ms, so a share of less would mislead.
+const LEAST_CPU_NS: u64 = 100_000_000;
 
 /// The time that `samples` of `event`, whose periods add up to `weight`, stand for; if that can be told.
 pub fn nanoseconds(event: &Event, samples: u64, weight: u64) -> Option<u64> {
@@ -71,13 +73,17 @@ pub fn of_samples(tally: &Tally) -> Vec<String> {
 pub fn of_recording(description: &Description, ledger: &Ledger, end: Timestamp) -> Vec<String> {
     let total = ledger.total();
     let mut sentences = Vec::new();
-    if let (Some(sampled), charged @ 1..) =
+    if let (Some(sampled), charged @ LEAST_CPU_NS..) =
         (sampled_cpu_ns(description, ledger), total.count(Counter::TargetCpuNs))
     {
         let part = percent(share(sampled, charged));
+        let excess = match share(sampled, charged) > 1.1 {
+            true => "; they also count interrupts, and time that a virtual CPU was not running",
+            false => "",
+        };
         let [sampled, charged] = [sampled, charged].map(duration);
         sentences.push(format!(
-            "the samples account for {sampled} of the target's {charged} of CPU time ({part})"
+            "the samples account for {sampled} of the target's {charged} of CPU time ({part}){excess}"
         ));
     }
     if let waits @ 1.. = total.count(Counter::ShortWaits) {
@@ -87,7 +93,11 @@ pub fn of_recording(description: &Description, ledger: &Ledger, end: Timestamp) 
     for (counter, noun, what) in [
         (Counter::LostSideband, "record", "of mappings, names or switches lost, so some names may be absent"),
         (Counter::MissedThreads, "thread", "of the target could not be followed"),
-        (Counter::Skipped, "hit", "of any process not seen, as the CPU was running another BPF program"),
+        (
+            Counter::Skipped,
+            "sample",
+            "of any process skipped by the kernel, as the CPU was too busy to take them",
+        ),
         (Counter::UnknownRecords, "record", "of unknown type or event skipped"),
         (Counter::CoalescedTriggers, "trigger", "had no snapshot of their own"),
         (Counter::AbandonedCalls, "call", "left the timed function another way, untimed"),

@@ -3,6 +3,7 @@
 pub mod calls;
 #[cfg(test)]
 pub mod fixture;
+mod hints;
 pub mod info;
 pub mod json;
 pub mod missing;
@@ -13,5 +14,6 @@ mod table;
 mod top;
 pub mod wait;
 
+pub use hints::Hints;
 pub use summary::Summary;
 pub use top::TopFunctions;

@@ -125,8 +125,8 @@ impl Summary {
             "complete": status.damage.is_empty(),
             "duration_ns": self.duration_ns(),
             "start": {
-                "monotonic_ns": description.start.monotonic.to_string(),
-                "unix_ns": description.start.unix_ns.to_string(),
+                "monotonic_ns": origin.to_string(),
+                "unix_ns": description.start.unix_ns_at(*origin).to_string(),
             },
             "recorder": description.recorder,
             "command_line": description.command_line.iter().map(Name::lossy).collect::<Vec<_>>(),

@@ -14,6 +14,7 @@ const MOST_FUNCTIONS: usize = 16_384;
 pub struct TopFunctions {
     event: EventId,
     of_waits: bool,
+    pub is_on_cpu: bool,
     names: Catalog<String>,
     /// Indexed like `names`.
     weights: Vec<u64>,
@@ -24,10 +25,22 @@ pub struct TopFunctions {
 impl TopFunctions {
     /// Follows the first event that samples time on a CPU, or else the first event.
     pub fn new(description: &Description) -> Self {
-        let index = description.events.iter().position(|event| event.kind.is_on_cpu()).unwrap_or(0);
+        Self::of(description, description.events.iter().position(|event| event.kind.is_on_cpu()).unwrap_or(0))
+    }
+
+    pub fn of_waits(description: &Description) -> Option<Self> {
+        Some(Self::of(
+            description,
+            description.events.iter().position(|event| event.kind == EventKind::Wait)?,
+        ))
+    }
+
+    fn of(description: &Description, index: usize) -> Self {
+        let kind = description.events.get(index).map(|event| event.kind);
         Self {
             event: EventId(index as u16),
-            of_waits: description.events.get(index).is_some_and(|event| event.kind == EventKind::Wait),
+            of_waits: kind == Some(EventKind::Wait),
+            is_on_cpu: kind.is_some_and(EventKind::is_on_cpu),
             names: Catalog::default(),
             weights: Vec::new(),
             total: 0,

@@ -1,6 +1,6 @@
 //! What a wait was, and where in its stack it belongs: its leaf is always the scheduler, which tells nothing.
 
-use crate::model::{Event, Field, FrameId, ModuleKind, StackId, Tables, unsigned};
+use crate::model::{Event, Field, FrameId, ModuleKind, StackId, Tables, Tid, unsigned};
 
 /// Libraries through which programs wait, by the start of their names.
 const RUNTIME_LIBRARIES: [&str; 10] = [
@@ -68,12 +68,21 @@ pub fn site(tables: &Tables, stack: StackId) -> WaitSite {
 pub struct WaitFields {
     preempted: Option<Field>,
     runqueue_ns: Option<Field>,
+    waker_tid: Option<Field>,
 }
 
 impl WaitFields {
     pub fn of(event: &Event) -> Self {
         let field = |name| event.fields.iter().find(|field| field.name == name).cloned();
-        Self { preempted: field("preempted"), runqueue_ns: field("runqueue_ns") }
+        Self {
+            preempted: field("preempted"),
+            runqueue_ns: field("runqueue_ns"),
+            waker_tid: field("waker_tid"),
+        }
+    }
+
+    pub fn waker(&self, payload: &[u8]) -> Option<Tid> {
+        Some(Tid(read(self.waker_tid.as_ref(), payload) as u32)).filter(|tid| tid.0 != 0)
     }
 
     pub fn preempted(&self, payload: &[u8]) -> bool {

@@ -85,14 +85,20 @@ impl Books {
             add(Counter::Throttled, throttled[0], throttled.len() as u64, account.sound_until);
         }
 
-        let may_have_lost = was_crowded || visit.lost != 0 || self.is_last;
+        let may_have_overflowed = was_crowded || visit.lost != 0;
+        let may_have_lost = may_have_overflowed || self.is_last;
         if !self.counts_lost && self.tallies.is_none() {
             add(Counter::Lost, None, visit.lost, lost_since);
         } else if self.counts_lost
             && (may_have_lost || (self.is_due && feeds.iter().any(|feed| feed.is_retired)))
         {
             for feed in feeds.iter_mut() {
-                let (counter, event) = match layouts[feed.layout as usize].role {
+                let layout = &layouts[feed.layout as usize];
+                let (counter, event) = match layout.role {
+                    // Newer kernels add a timer's missed ticks to its losses. Under a program it has no others.
+                    _ if layout.is_timer && (self.tallies.is_some() || !may_have_overflowed) => {
+                        (Counter::Skipped, None)
+                    }
                     // The programs count their own. A wait without its stack or waker is still written.
                     Role::Tagged | Role::SwitchStack | Role::Waking { .. } => continue,
                     role => role

@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
 
-    /// Where samples are filtered: in the kernel (bpf) or afterwards (raw)
+    /// Filter samples in the kernel (bpf) or afterwards (raw); auto tries bpf, then raw
     #[arg(
         long,
         default_value = "auto",
@@ -56,7 +56,7 @@ pub struct Args {
     /// The whole machine
     #[arg(short, long = "all-cpus", help_heading = TARGET)]
     pub all: bool,
-    /// Only these CPUs: 0,2-3,8-
+    /// Sample the target only on these CPUs: 0,2-3,8-
     #[arg(short = 'C', long = "cpu", help_heading = TARGET)]
     pub cpus: Option<String>,
     /// Stop recording after T: 200ms, 30s, 5m
@@ -69,7 +69,7 @@ pub struct Args {
     /// Repeatable, or a comma list; see `tracer list` [default: cycles, or cpu-clock without a PMU]
     #[arg(short, long = "event", value_name = "EVENT", help_heading = EVENTS)]
     pub events: Vec<String>,
-    /// Samples a second [default: 999]
+    /// Samples a second, or `max`; not for tracepoints and probes [default: 999]
     #[arg(short = 'F', long = "freq", value_name = "HZ", value_parser = values::frequency, help_heading = EVENTS)]
     pub frequency: Option<u64>,
     /// Occurrences between samples [default: 1 for tracepoints and probes]
@@ -85,7 +85,7 @@ pub struct Args {
     /// Keep only matching samples: 'comm ~ "php*" && args.count >= 4096'
     #[arg(long, value_name = "EXPR", help_heading = EVENTS)]
     pub filter: Option<String>,
-    /// Also record each wait of at least MIN [default: 1ms]
+    /// Also record each wait of at least MIN (1ms if left out)
     #[arg(long, value_name = "MIN", num_args = 0..=1, require_equals = true, default_missing_value = "1ms")]
     #[arg(value_parser = units::duration, help_heading = EVENTS)]
     pub off_cpu: Option<Duration>,
@@ -96,13 +96,13 @@ pub struct Args {
     /// An existing FILE becomes FILE.old; - is standard output
     #[arg(short, long, value_name = "FILE", default_value = "tracer.data", help_heading = OUTPUT)]
     pub output: PathBuf,
-    /// 1 to 22, or 0 for none [default: on]
+    /// The zstd level: 1 to 22, or 0 for none [default: 1]
     #[arg(short = 'z', long, value_name = "N", value_parser = units::compression_level, help_heading = OUTPUT)]
     pub compression_level: Option<Option<u8>>,
     /// Leave function names out of the file
     #[arg(long, help_heading = OUTPUT)]
     pub no_symbols: bool,
-    /// Store each CPU's samples in runs of their own
+    /// Store each CPU's samples in runs of their own, as is done in any case
     #[arg(long, help_heading = OUTPUT)]
     pub no_merge: bool,
     /// FILE is a folder with one file for each CPU
@@ -110,7 +110,8 @@ pub struct Args {
     pub split_cpus: bool,
 
     /// Hold only the latest T, in memory. Snapshots go to FILE.1, FILE.2, ..., and the last window to FILE
-    #[arg(long, value_name = "T", value_parser = values::length, help_heading = RUNNING)]
+    #[arg(long, value_name = "T", help_heading = RUNNING)]
+    #[arg(value_parser = |text: &str| values::length_not_size(text, "--keep-size"))]
     pub keep: Option<Duration>,
     /// Hold only the latest SIZE: 512K, 64M
     #[arg(long, value_name = "SIZE", value_parser = values::bytes, help_heading = RUNNING)]
@@ -125,7 +126,8 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = value_parser!(u32).range(1..), help_heading = RUNNING)]
     pub max_snapshots: u32,
     /// Start a new file every T: FILE.1, FILE.2, ...
-    #[arg(long, value_name = "T", value_parser = values::length, help_heading = RUNNING)]
+    #[arg(long, value_name = "T", help_heading = RUNNING)]
+    #[arg(value_parser = |text: &str| values::length_not_size(text, "--switch-size"))]
     pub switch_output: Option<Duration>,
     /// Start a new file after SIZE
     #[arg(long, value_name = "SIZE", value_parser = values::bytes, help_heading = RUNNING)]
@@ -134,7 +136,7 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = RUNNING)]
     pub switch_max_files: Option<u32>,
     /// Listen for `tracer ctl`
-    #[arg(long, value_name = "SOCKET", help_heading = RUNNING)]
+    #[arg(long, value_name = "SOCKET", value_parser = values::socket, help_heading = RUNNING)]
     pub control: Option<PathBuf>,
 
     /// Record there, over ssh, and write here
@@ -159,7 +161,7 @@ pub struct Args {
     /// Wake the drain when a ring holds SIZE [default: a quarter of it]
     #[arg(long, value_name = "SIZE", value_parser = values::flush, help_heading = TUNING)]
     pub mmap_flush: Option<u64>,
-    /// Blocks in flight to the writer
+    /// Blocks in flight to the writer [default: 4]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..), help_heading = TUNING)]
     pub aio: Option<Option<u8>>,
     /// One drain thread (sys), or one pinned to each NUMA node or each CPU
@@ -172,7 +174,7 @@ pub struct Args {
     )]
     #[arg(help_heading = TUNING)]
     pub affinity: Affinity,
-    /// Drain under SCHED_FIFO
+    /// Drain under SCHED_FIFO at this priority, 1 to 99
     #[arg(short, long, value_name = "PRIO", value_parser = value_parser!(u8).range(1..=99), help_heading = TUNING)]
     pub realtime: Option<u8>,
 }

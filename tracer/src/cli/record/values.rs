@@ -1,5 +1,6 @@
 //! The values that only `tracer record` takes.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::capture::{MAX_RING_BYTES, MAX_STACK_BYTES};
@@ -21,6 +22,24 @@ fn above_zero<T: Default + PartialEq>(value: T) -> Result<T, String> {
 
 pub fn length(text: &str) -> Result<Duration, String> {
     above_zero(units::duration(text)?)
+}
+
+/// For a flag that has a twin which takes a size: perf reads `10M` as megabytes.
+pub fn length_not_size(text: &str, twin: &str) -> Result<Duration, String> {
+    match (length(text), units::size(text)) {
+        (Ok(_), Ok(_)) if text.contains('M') => {
+            Err(format!("that could be a time or a size; write minutes with a small m, or use {twin}"))
+        }
+        (Err(cause), Ok(_)) => Err(format!("{cause}; for a size, use {twin}")),
+        (length, _) => length,
+    }
+}
+
+pub fn socket(text: &str) -> Result<PathBuf, String> {
+    if text.starts_with("fifo:") || text.starts_with("fd:") {
+        return Err("unlike perf's, this is the path of a Unix socket to create, for `tracer ctl`".into());
+    }
+    Ok(text.into())
 }
 
 pub fn bytes(text: &str) -> Result<u64, String> {
@@ -109,6 +128,14 @@ mod tests {
         assert_eq!(ring("512k"), Ok(512 << 10));
         assert_eq!(ring("2G"), Err("the limit is 1 GiB".into()));
         assert_eq!(call_graph("DWARF, 16384"), Ok((CallGraph::Whole, Some(16384))));
+        let length = |text| length_not_size(text, "--keep-size");
+        assert_eq!(["10m", "10 MIN", "600S"].map(length), [const { Ok(Duration::from_secs(600)) }; 3]);
+        assert!(
+            ["10M", "1G"]
+                .map(length)
+                .iter()
+                .all(|refused| refused.as_ref().is_err_and(|why| why.contains("--keep-size")))
+        );
         assert_eq!(period("0"), Err("it must be more than 0".into()));
     }
 }

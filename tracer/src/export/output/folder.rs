@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{bail, ensure};
 
 use super::scratch::{self, Scratch};
-use super::{existing, folder_of, is_standard};
+use super::{existing, folder_of};
 use crate::sys::folder::{follow_own_links, hand_over};
 
 pub struct OutputFolder {
@@ -21,7 +21,6 @@ pub struct OutputFolder {
 impl OutputFolder {
     /// `path` must be new, empty, or hold just the files of what `is_export` takes for an earlier export.
     pub fn create(path: &Path, is_export: fn(&Path, &[OsString]) -> bool) -> anyhow::Result<Self> {
-        ensure!(!is_standard(path), "this format is a folder, so it cannot go to standard output");
         let path = &follow_own_links(path)?;
         let earlier = match existing(path)? {
             None => None,

@@ -24,7 +24,7 @@ const BLOCK_AGE: Duration = Duration::from_millis(400);
 const BLOCK_RECORDS: usize = 1 << 16;
 const SEGMENT_AGE: Duration = Duration::from_secs(10);
 /// A segment lighter than this costs a reader next to nothing, while restating it would be much of the file.
-const LIGHT_WEIGHT: usize = 512 << 10;
+const LIGHT_WEIGHT: usize = 64 << 10;
 const LIGHT_SEGMENT_AGE: Duration = Duration::from_secs(60);
 const SEGMENT_RECORDS: usize = 1 << 18;
 // Weight is about the bytes of names, entries and payloads that a reader will hold.

@@ -30,7 +30,7 @@ pub fn merge(paths: &[PathBuf]) -> anyhow::Result<Box<dyn Source>> {
         ..Description::default()
     };
     let mut targets = Vec::new();
-    let mut inputs: Vec<Input> = Vec::new();
+    let (mut inputs, mut runs) = (Vec::<Input>::new(), Vec::new());
     for (name, source) in sources {
         let part = source.description();
         let mut terms = absorb(&mut whole, part, &name)?;
@@ -41,7 +41,10 @@ pub fn merge(paths: &[PathBuf]) -> anyhow::Result<Box<dyn Source>> {
             terms.shift = earlier.shift;
         }
         add_once(&mut targets, part.target.clone());
-        inputs.push(Input::new(name, source, terms));
+        let run = (terms.hosts.clone(), part.command_line.clone(), part.target.clone());
+        let predecessor = runs.iter().rposition(|earlier| *earlier == run);
+        runs.push(run);
+        inputs.push(Input { predecessor, ..Input::new(name, source, terms) });
     }
     whole.target = targets.join("; ");
     Ok(Box::new(Joined::new(whole, inputs, Vec::new())))

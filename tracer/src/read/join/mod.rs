@@ -45,6 +45,9 @@ struct Input {
     /// Its last status, once it has ended.
     source: Result<Box<dyn Source>, SourceStatus>,
     terms: Terms,
+    /// The input before it from the same recorder, if it is part of a merge. Snapshots of one run may overlap.
+    predecessor: Option<usize>,
+    start: Timestamp,
     adopter: Adopter,
     /// Its latest batch, in the terms and the tables of the whole, and how much of that has been given.
     records: Vec<Record>,
@@ -57,7 +60,18 @@ impl Input {
     fn new(name: String, source: Box<dyn Source>, terms: Terms) -> Self {
         let until = terms.time(source.description().start.monotonic);
         let (adopter, records, payloads, given) = Default::default();
-        Self { name, source: Ok(source), terms, adopter, records, payloads, given, until }
+        Self {
+            name,
+            source: Ok(source),
+            terms,
+            predecessor: None,
+            start: until,
+            adopter,
+            records,
+            payloads,
+            given,
+            until,
+        }
     }
 
     fn refill(&mut self, joined: &mut Batch, interner: &mut Interner) -> anyhow::Result<()> {
@@ -175,6 +189,16 @@ impl Source for Joined {
                 ..damage
             }));
             whole.notes.extend(status.notes);
+        }
+        for input in &self.inputs {
+            if let Some(earlier) = input.predecessor.map(|index| &self.inputs[index])
+                && earlier.until > input.start
+            {
+                let (first, second) = (&earlier.name, &input.name);
+                whole.notes.push(format!(
+                    "{first} and {second} overlap, so the samples that they share count twice"
+                ));
+            }
         }
         whole.notes.sort();
         whole.notes.dedup();

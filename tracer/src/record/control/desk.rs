@@ -76,7 +76,7 @@ impl Desk {
 fn snapshot_of(asked: Timestamp, Snapshots { after, most }: Snapshots, status: &Status) -> Option<Reply> {
     let Some(number) = status.causes.iter().position(|&cause| cause + after >= asked) else {
         return match status.causes.len() >= most {
-            true => Some(Err(format!("the limit of {most} snapshots is reached; see --max-snapshots"))),
+            true => Some(Err(format!("the limit on snapshots, {most}, is reached; see --max-snapshots"))),
             false => status.ending.as_ref().map(|_| Err(ENDED.into())),
         };
     };

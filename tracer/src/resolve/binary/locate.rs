@@ -11,7 +11,7 @@ use anyhow::{Result, anyhow, ensure};
 
 use super::contents::{Contents, Handle};
 use super::elf::{Elf, same_build_id};
-use crate::model::{FileIdentity, RawMapping, Tid, Timestamp};
+use crate::model::{FileIdentity, RawMapping, Tid, Timestamp, hex};
 use crate::resolve::files::{Links, file_time, open_regular};
 
 const REPLACED: &str = "it was replaced after it was mapped";
@@ -42,10 +42,19 @@ impl Request<'_> {
         self.thread.map(|tid| format!("/proc/{tid}/root").into()).into_iter().chain(["/".into()]).collect()
     }
 
+    /// `perf record` keeps the binaries that it saw, by build id.
+    fn perfs_copy(&self) -> Option<PathBuf> {
+        let (first, rest) = self.build_id().split_at_checked(1)?;
+        Some(std::env::home_dir()?.join(format!(".debug/.build-id/{}/{}/elf", hex(first), hex(rest))))
+    }
+
     /// Where the file may be, surest first.
     fn places(&self) -> Vec<(PathBuf, Links)> {
         let path = Path::new(OsStr::from_bytes(self.path()));
-        let Some(tid) = self.thread else { return vec![(path.to_owned(), Links::Follow)] };
+        let Some(tid) = self.thread else {
+            let places = [Some(path.to_owned()), self.perfs_copy()];
+            return places.into_iter().flatten().map(|place| (place, Links::Follow)).collect();
+        };
         let start = self.mapping.start.0;
         let end = start.saturating_add(self.mapping.len);
         vec![

@@ -33,6 +33,8 @@ impl Report {
                 "off_cpu_ns": thread.off_cpu.weight,
                 "runnable_ns": thread.runnable_ns,
                 "waits": thread.off_cpu.samples,
+                "waker_tid": thread.waker.map(|(tid, _)| tid),
+                "waker_ns": thread.waker.map(|(_, ns)| ns),
             });
             summary.with_host(thread.host, entry)
         });
@@ -44,7 +46,7 @@ impl Report {
             "short_wait_ns": total.count(Counter::ShortWaitNs),
             "threads": threads.collect::<Value>(),
             "threads_left_out": threads_left_out,
-            "notes": summary.missing(),
+            "notes": self.notes(),
         });
         report["events"] = events.collect();
         report

@@ -13,7 +13,7 @@ use profile::Profile;
 use row::Row;
 use threads::{ThreadTime, Threads};
 
-use super::Summary;
+use super::{Hints, Summary};
 use crate::model::{HostId, Source, Timestamp};
 
 /// What tells rows apart.
@@ -45,6 +45,7 @@ struct Listing {
 
 pub struct Report {
     summary: Summary,
+    hints: Hints,
     options: Options,
     /// One for each event.
     listings: Vec<Listing>,
@@ -54,7 +55,7 @@ pub struct Report {
 
 impl Report {
     pub fn read(source: &mut dyn Source, origin: Timestamp, mut options: Options) -> anyhow::Result<Self> {
-        let description = source.description();
+        let description = &source.description().clone();
         // Two machines use the same numbers for different things.
         if description.hosts.len() > 1
             && options.keys.iter().any(|key| [Key::Pid, Key::Tid, Key::Cpu].contains(key))
@@ -63,7 +64,9 @@ impl Report {
         }
         let mut profile = Profile::new(description, &options.keys, options.tree);
         let mut threads = Threads::new(description);
+        let mut hints = Hints::default();
         let summary = Summary::read(source, origin, |batch| {
+            hints.add(description, batch);
             profile.add(batch);
             threads.iter_mut().for_each(|threads| threads.add(batch));
         })?;
@@ -76,7 +79,13 @@ impl Report {
         } else {
             profile.rows().into_iter().map(|rows| Listing { rows, left_out: 0 }).collect()
         };
-        Ok(Self { summary, options, listings, threads: threads.map(Threads::finish).unwrap_or_default() })
+        let threads = threads.map(Threads::finish).unwrap_or_default();
+        Ok(Self { summary, hints, options, listings, threads })
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let hints = self.hints.on_triggers(self.summary.origin).chain(self.hints.on_names());
+        self.summary.missing().into_iter().chain(hints).collect()
     }
 
     /// The rows to show, and how many that leaves out.

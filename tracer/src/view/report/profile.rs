@@ -163,8 +163,8 @@ impl Profile {
         }
         let (stack, detail) = if charge != Charge::Leaf {
             let site = wait::site(tables, stack);
-            let callee = site.callee.map(|callee| tables.label(callee));
-            (site.stack, if charge == Charge::Preempted { Some("[preempted]".into()) } else { callee })
+            let callee = site.callee.map_or("[asleep]".into(), |callee| tables.label(callee));
+            (site.stack, Some(if charge == Charge::Preempted { "[preempted]".into() } else { callee }))
         } else {
             let line = tables.walk(stack).next().and_then(|leaf| tables[leaf].line.as_ref());
             (stack, line.map(|place| format!("{}:{}", place.file.lossy(), place.line).into()))

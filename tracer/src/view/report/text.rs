@@ -44,7 +44,7 @@ impl Report {
             writeln!(out, "\nNo samples of {}", printable(&silent.join(", ")))?;
         }
         self.thread_times(out)?;
-        write_list(out, "Notes", &self.summary.missing())
+        write_list(out, "Notes", &self.notes())
     }
 
     /// The event's size, and what it lacks.
@@ -138,7 +138,7 @@ impl Report {
             return Ok(());
         }
         let titles = ["Wall", "On CPU", "Off CPU", "Runnable", "Waits", "Pid", "Tid"];
-        let mut table = Table::default().numbers(titles).texts(["Host", "Command"]);
+        let mut table = Table::default().numbers(titles).texts(["Host", "Command", "Woken by"]);
         let (threads, left_out) = self.first(&self.threads);
         for thread in threads {
             let host = self.summary.description.merged_host(thread.host);
@@ -152,6 +152,7 @@ impl Report {
                 thread.tid.to_string(),
                 host.map(|name| name.lossy().into()).unwrap_or_default(),
                 thread.comm.lossy().into(),
+                thread.waker.map(|(tid, ns)| format!("{tid}, after {}", duration(ns))).unwrap_or_default(),
             ]);
         }
         writeln!(out, "\nThreads (runnable is the time off the CPU that was spent waiting for one)")?;

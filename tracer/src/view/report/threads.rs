@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use rustc_hash::FxHashMap;
+
 use super::row::Amount;
 use crate::model::{Batch, Description, Event, EventId, EventKind, HostId, Memo, Name, Pid, ThreadId, Tid};
 use crate::view::calls::Catalog;
@@ -21,6 +23,8 @@ pub struct ThreadTime {
     pub off_cpu: Amount,
     /// The part of `off_cpu` in which the thread could have run: preempted, or woken and waiting for a CPU.
     pub runnable_ns: u64,
+    /// The thread that ended most of `off_cpu`, and how much of it.
+    pub waker: Option<(Tid, u64)>,
 }
 
 impl ThreadTime {
@@ -37,6 +41,8 @@ pub struct Threads {
     /// Indexed like `ids`.
     times: Vec<ThreadTime>,
     slots: Memo<ThreadId, usize>,
+    /// The waiting that each waker ended, by the index of the thread that waited.
+    woken_ns: FxHashMap<(usize, Tid), u64>,
 }
 
 impl Threads {
@@ -50,6 +56,7 @@ impl Threads {
             ids: Catalog::default(),
             times: Vec::new(),
             slots: Memo::default(),
+            woken_ns: FxHashMap::default(),
         })
     }
 
@@ -68,6 +75,11 @@ impl Threads {
                 let runnable = self.fields.runnable_ns(batch.payload(sample), sample.period);
                 time.off_cpu += amount;
                 time.runnable_ns = time.runnable_ns.saturating_add(runnable);
+                if let Some(waker) = self.fields.waker(batch.payload(sample)) {
+                    let ns = self.woken_ns.entry((slot, waker)).or_default();
+                    *ns = ns.saturating_add(sample.period);
+                    time.waker = time.waker.filter(|&(_, most)| most >= *ns).or(Some((waker, *ns)));
+                }
             } else {
                 time.on_cpu += amount;
             }

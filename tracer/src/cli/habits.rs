@@ -1,0 +1,36 @@
+//! What to type here in place of a command or flag of perf's that tracer does not have.
+
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+
+const FILTER: &str = "use --filter, as in --filter 'pid == 812 || comm == \"nginx\"'";
+
+fn advice(command: &str, word: &str) -> Option<&'static str> {
+    Some(match (command, word) {
+        ("report", "-g" | "--call-graph") => "--tree shows callers and callees",
+        ("report", "--children" | "--no-children" | "-n") => {
+            "every report has self and total shares, and counts"
+        }
+        ("report" | "script", "--pid" | "--tid" | "--comms" | "--cpu" | "-c" | "-C") => FILTER,
+        ("script", "-F" | "--fields") => "--json gives every field, for jq to pick from",
+        ("record", "--overwrite") => "--keep 30s holds the latest history in memory",
+        ("record", "-u" | "--uid") => "use -a --filter 'uid == 1000'",
+        ("stat" | "top" | "annotate" | "diff" | "trace" | "probe", _) => {
+            "that is perf's; docs/from-perf.md compares the two"
+        }
+        _ => return None,
+    })
+}
+
+/// Replaces clap's own tip, which is to pass the flag as a file name.
+pub fn advise(command: &str, mut error: clap::Error) -> clap::Error {
+    if matches!(error.kind(), ErrorKind::UnknownArgument | ErrorKind::InvalidSubcommand) {
+        let word = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+        error.remove(ContextKind::Suggested);
+        if let Some(advice) = advice(command, &word) {
+            error.remove(ContextKind::SuggestedArg);
+            error.remove(ContextKind::SuggestedSubcommand);
+            error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![advice.into()]));
+        }
+    }
+    error
+}
