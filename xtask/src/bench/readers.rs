@@ -24,29 +24,42 @@ pub fn report(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-/// Anonymous memory only: the rings and the program's own text would make any ratio look better.
-fn peaks_mib(lab: &Lab, tool: Tool, seconds: u32) -> Result<Vec<f64>> {
+const VERBS: [&str; 3] = ["record", "report", "script"];
+/// The first is what `time` and `top` show. The second leaves out the rings and the program's own text, which
+/// never grow, and so is the harder test.
+const KINDS: [(&str, &str); 2] = [("resident", "VmHWM:"), ("anonymous", "RssAnon:")];
+
+/// For each verb, each kind of memory.
+fn peaks_mib(lab: &Lab, tool: Tool, seconds: u32) -> Result<Vec<[f64; 2]>> {
     let record = format!("-- {PYTHON} documents.py {seconds}");
-    let peak = |(verb, flags): (&str, &str)| {
-        let mut peak = 0f64;
-        let mut watch = |pid| peak = peak.max(status_mib(pid, "RssAnon:").unwrap_or(0.0));
-        lab.measure(lab.tool(tool, verb).args(words(flags)), true, Some(&mut watch))?;
-        Ok(peak)
+    let peak = |verb: &str| {
+        let mut peaks = [0f64; 2];
+        let mut watch = |pid| {
+            for (peak, (_, key)) in peaks.iter_mut().zip(KINDS) {
+                *peak = peak.max(status_mib(pid, key).unwrap_or(0.0));
+            }
+        };
+        let flags = words(if verb == "record" { &record } else { "" });
+        lab.measure(lab.tool(tool, verb).args(flags), true, Some(&mut watch))?;
+        Ok(peaks)
     };
-    [("record", &record[..]), ("report", ""), ("script", "")].into_iter().map(peak).collect()
+    VERBS.into_iter().map(peak).collect()
 }
 
 pub fn memory(lab: &Lab) -> Result<()> {
     let both =
         |seconds| anyhow::Ok([peaks_mib(lab, Tool::Bpf, seconds)?, peaks_mib(lab, Tool::Raw, seconds)?]);
     let (usual, long, target) = (both(10)?, both(100)?, Target::AtMost(1.2));
-    for (index, verb) in ["record", "report", "script"].into_iter().enumerate() {
-        let [bpf, raw] = [0, 1].map(|mode| target.judge(long[mode][index], usual[mode][index]));
-        let against = usual.each_ref().map(|peaks| figure(peaks[index])).join(", ");
-        println!(
-            "| peak memory of `{verb}`, 100 s against 10 s, MiB | {against} | {bpf} | {raw} | {} |",
-            target.text()
-        );
+    for (kind, (name, _)) in KINDS.into_iter().enumerate() {
+        for (index, verb) in VERBS.into_iter().enumerate() {
+            let [bpf, raw] =
+                [0, 1].map(|mode| target.judge(long[mode][index][kind], usual[mode][index][kind]));
+            let against = usual.each_ref().map(|peaks| figure(peaks[index][kind])).join(", ");
+            println!(
+                "| peak {name} memory of `{verb}`, 100 s against 10 s, MiB | {against} | {bpf} | {raw} | {} |",
+                target.text()
+            );
+        }
     }
     Ok(())
 }
