@@ -1,26 +1,31 @@
-// spin ROUNDS: a fixed amount of work, 30 calls deep. Prints the nanoseconds that it took.
+// spin MS: watches the clock for that long, 30 calls deep, and prints the nanoseconds that were taken from it by
+// interrupts and other threads. Timing a fixed amount of work would add the CPU's own swings in speed, which on a
+// virtual machine are as large as what is measured.
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
-static volatile unsigned long sink;
+// Reading the clock takes far less, and an interrupt more.
+#define LEAST_GAP_NS 500
 
-__attribute__((noinline)) static void descend(int depth, long rounds) {
-    if (depth > 0) {
-        descend(depth - 1, rounds);
-    } else {
-        unsigned long value = 1;
-        for (long round = 0; round < rounds; round++) value = value * 6364136223846793005UL + (value >> 29);
-        sink = value;
+static volatile long taken;
+
+static long now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000L + time.tv_nsec;
+}
+
+__attribute__((noinline)) static void descend(int depth, long length) {
+    if (depth > 0) descend(depth - 1, length);
+    for (long last = now(), end = last + length, time; depth == 0 && last < end; last = time) {
+        time = now();
+        if (time - last > LEAST_GAP_NS) taken += time - last;
     }
-    sink++;
 }
 
 int main(int argc, char **argv) {
-    struct timespec start, end;
     if (argc != 2) return 2;
-    clock_gettime(CLOCK_MONOTONIC, &start);
-    descend(30, atol(argv[1]));
-    clock_gettime(CLOCK_MONOTONIC, &end);
-    printf("%ld\n", (end.tv_sec - start.tv_sec) * 1000000000L + end.tv_nsec - start.tv_nsec);
+    descend(30, atol(argv[1]) * 1000000);
+    printf("%ld\n", taken);
 }

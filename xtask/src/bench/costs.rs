@@ -4,10 +4,11 @@ use std::num::NonZero;
 
 use anyhow::Result;
 
-use super::lab::{Lab, Tool, words};
+use super::lab::{Lab, Tool, median, words};
 use super::table::{Target, detail, row};
 
 const FLOOD_CALLS: usize = 2_000_000;
+const SPIN_MS: f64 = 700.0;
 const SYSCALLS: &str = "-e raw_syscalls:sys_enter -e raw_syscalls:sys_exit";
 
 fn unrecorded_ns(lab: &Lab, workload: &[String]) -> Result<f64> {
@@ -33,16 +34,14 @@ pub fn flood(lab: &Lab) -> Result<()> {
 }
 
 pub fn timer(lab: &Lab) -> Result<()> {
-    let workload = words("./spin 600000000");
+    let workload = words(&format!("./spin {SPIN_MS}"));
+    let plain = median(lab.repeat(|| unrecorded_ns(lab, &workload))?);
     for (stacks, perf_flag, our_flag) in [("frame pointers", "fp", "fp"), ("whole stacks", "dwarf", "auto")] {
         let flags = [(perf_flag, " -B --no-bpf-event"), (our_flag, "")]
             .map(|(graph, more)| format!("-e cpu-clock -F 10000 --call-graph {graph}{more}"));
         let [added] = lab.medians(|tool| {
-            let (recorded, plain) = (
-                lab.record_only(tool, [&flags[0], &flags[1]], &workload)?.workload_ns()?,
-                unrecorded_ns(lab, &workload)?,
-            );
-            Ok([100.0 * (recorded - plain) / plain])
+            let taken = lab.record_only(tool, [&flags[0], &flags[1]], &workload)?.workload_ns()?;
+            Ok([100.0 * (taken - plain) / (SPIN_MS * 1e6 - taken)])
         })?;
         row(&format!("time added at 10 kHz, {stacks}, %"), added, Target::AtMost(1.05));
     }

@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::Result;
 
-use super::lab::{Lab, PYTHON, Tool, median, words};
+use super::lab::{Lab, PYTHON, Tool, words};
 use super::table::{Target, detail, figure, row};
 
 pub fn frame_pointers(lab: &Lab) -> Result<()> {
@@ -37,26 +37,28 @@ pub fn whole_stacks(lab: &Lab) -> Result<()> {
 }
 
 /// Recompresses one recording of each kind. Decoding and encoding cost the same at every level, so level 0
-/// is taken off the time.
+/// is taken off the time; the best of the runs is used, since that difference is small.
 pub fn levels(lab: &Lab) -> Result<()> {
     let compile = lab.record(Tool::Bpf, ["", "-F 4000"], &lab.compile()?)?;
     let flood = lab.record(Tool::Raw, ["", "-e @syscalls"], &words("./flood 1 1000000"))?;
     let recompress = |tool: Tool, level: u8| {
         let flags = words(&format!("--to tracer -o level.data -z{level}"));
-        let seconds = median(lab.repeat(|| Ok(lab.time(lab.tool(tool, "export").args(&flags))?.seconds))?);
+        let runs = lab.repeat(|| Ok(lab.time(lab.tool(tool, "export").args(&flags))?.seconds))?;
+        let seconds = runs.into_iter().fold(f64::INFINITY, f64::min);
         anyhow::Ok((fs::metadata(lab.path("level.data"))?.len() as f64, seconds))
     };
     println!(
         "\n| Level | Compile, bytes per sample | ns per sample | Flood, bytes per event | ns per event |\n|---|---|---|---|---|"
     );
-    let plain = [recompress(Tool::Bpf, 0)?.1, recompress(Tool::Raw, 0)?.1];
-    for level in [0, 1, 3, 6, 9, 15, 19, 22] {
+    let mut plain = [None; 2];
+    for level in [0, 1, 3, 6, 9, 15, 22] {
         print!("| {level} |");
         for ((tool, samples), plain) in
-            [(Tool::Bpf, compile.samples), (Tool::Raw, flood.samples)].into_iter().zip(plain)
+            [(Tool::Bpf, compile.samples), (Tool::Raw, flood.samples)].into_iter().zip(&mut plain)
         {
             let (bytes, seconds) = recompress(tool, level)?;
-            print!(" {} | {:.0} |", figure(bytes / samples), (seconds - plain).max(0.0) * 1e9 / samples);
+            let added = seconds - *plain.get_or_insert(seconds);
+            print!(" {} | {:.0} |", figure(bytes / samples), added.max(0.0) * 1e9 / samples);
         }
         println!();
     }
