@@ -19,7 +19,7 @@ use crate::filter::Filter;
 use crate::model::{
     ClockPair, Count, Counter, Description, Host, Mark, MarkKind, Mode, Name, Record, Timestamp,
 };
-use crate::resolve::{self, Origin, Resolver};
+use crate::resolve::{self, EarlyNames, Origin, Resolver};
 use crate::store::{Prepared, Retention};
 use crate::sys::clock;
 use crate::track::Tracker;
@@ -58,10 +58,12 @@ impl Local {
         board: Board,
     ) -> anyhow::Result<Started> {
         let request = &options.request;
+        let sees_kernel = request.events.iter().any(|spec| !spec.event.excludes_kernel);
+        let kernel_names = (options.symbols && sees_kernel).then(EarlyNames::read);
         let mut capture = Capture::open(request)?;
         capture.plan.notes.iter().for_each(|note| log::info!("{note}"));
         let host = Host { cpus: capture.cpus(), ..resolve::this_host() };
-        let resolver = Resolver::new(resolve::Options {
+        let resolving = resolve::Options {
             origin: Origin::Live,
             host: host.clone(),
             events: capture.plan.events.clone(),
@@ -72,7 +74,8 @@ impl Local {
                     .iter()
                     .chain(request.conditions.iter().flat_map(|when| &when.filter))
                     .any(Filter::uses_credentials),
-        });
+        };
+        let resolver = Resolver::with_names(resolving, kernel_names);
         let (orders, messages) = crossbeam_channel::unbounded();
         let rounds = orders.clone();
         let drains = capture.start_drains(options.affinity, options.realtime, move |round| {

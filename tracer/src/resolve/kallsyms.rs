@@ -59,10 +59,15 @@ pub struct KernelFunction<'a> {
 }
 
 impl Kallsyms {
-    /// The table is empty if the kernel hides its addresses.
-    pub fn parse(mut input: impl BufRead, loaded: &[LoadedModule], bpf_sizes: FxHashMap<u64, u32>) -> Self {
-        let mut table = Self { modules: vec![Default::default()], bpf_sizes, ..Self::default() };
-        let mut line = Vec::new();
+    /// The table is empty if the kernel hides its addresses. `bpf_sizes` is called at the end of the core
+    /// kernel's code, well before any BPF program is read.
+    pub fn parse(
+        mut input: impl BufRead,
+        loaded: &[LoadedModule],
+        bpf_sizes: impl FnOnce() -> FxHashMap<u64, u32>,
+    ) -> Self {
+        let mut table = Self { modules: vec![Default::default()], ..Self::default() };
+        let (mut line, mut bpf_sizes) = (Vec::new(), Some(bpf_sizes));
         while input.read_until(b'\n', &mut line).is_ok_and(|len| len > 0) {
             match Line::parse(&line) {
                 Some(Line { address: 0, name: b"_text" | b"_stext", .. }) => return Self::default(),
@@ -70,6 +75,9 @@ impl Kallsyms {
                 None => {}
             }
             line.clear();
+            if let Some(bpf_sizes) = bpf_sizes.take_if(|_| table.text.end != 0) {
+                table.bpf_sizes = bpf_sizes();
+            }
         }
         table.modules[0].1 = Some(table.text.end);
         let mut entries = std::mem::take(&mut table.entries);
@@ -160,7 +168,7 @@ ffffffffc0000000 t ext4_read\t[ext4]
     #[test]
     fn names_are_the_expected_aliases_and_stop_where_their_code_does() {
         let loaded = [("[ext4]".into(), 0xffff_ffff_c000_0000..0xffff_ffff_c000_8000)];
-        let table = Kallsyms::parse(TABLE.as_bytes(), &loaded, [(0x1ab, 0x80)].into_iter().collect());
+        let table = Kallsyms::parse(TABLE.as_bytes(), &loaded, || [(0x1ab, 0x80)].into_iter().collect());
         let name =
             |low: u64| table.find(0xffff_ffff_0000_0000 | low).map(|it| it.name.escape_ascii().to_string());
         assert_eq!(name(0x8100_0110).unwrap(), "__x64_sys_getpid");
@@ -176,6 +184,6 @@ ffffffffc0000000 t ext4_read\t[ext4]
     #[test]
     fn hidden_addresses_give_no_names() {
         let hidden: String = TABLE.lines().map(|line| format!("{:016}{}\n", 0, &line[16..])).collect();
-        assert!(Kallsyms::parse(hidden.as_bytes(), &[], FxHashMap::default()).is_empty());
+        assert!(Kallsyms::parse(hidden.as_bytes(), &[], FxHashMap::default).is_empty());
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::BufReader;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, mpsc};
 
 use super::kallsyms::{Kallsyms, KernelFunction, LoadedModule, bpf_sizes, loaded_modules};
 use super::ranges::RangeMap;
@@ -49,37 +49,67 @@ pub struct Kernel {
     bpf: Name,
 }
 
-fn lazy_table(modules: Vec<LoadedModule>) -> Table {
+/// `before_programs` runs just before the part of the table that lists BPF programs is read.
+fn lazy_table(modules: Vec<LoadedModule>, before_programs: impl FnOnce() + Send + 'static) -> Table {
+    let sizes = || {
+        before_programs();
+        bpf_sizes()
+    };
     Arc::new(LazyLock::new(Box::new(move || match File::open("/proc/kallsyms") {
-        Ok(file) => Kallsyms::parse(BufReader::with_capacity(64 << 10, file), &modules, bpf_sizes()),
+        Ok(file) => Kallsyms::parse(BufReader::with_capacity(64 << 10, file), &modules, sizes),
         Err(_) => Kallsyms::default(),
     })))
 }
 
+/// The kernel takes tens of milliseconds to print the table, and the first sample will need it. If no thread
+/// can be had, that sample reads it.
+fn read_in_background(table: Table) {
+    _ = std::thread::Builder::new().name("kallsyms".into()).spawn(move || _ = LazyLock::force(&table));
+}
+
+/// The running kernel's names, being read while events are opened.
+pub struct EarlyNames {
+    table: Table,
+    modules: Vec<LoadedModule>,
+    /// Until this is dropped the reading stops short of the BPF programs, so that ours are among them.
+    _hold: mpsc::Sender<()>,
+}
+
+impl EarlyNames {
+    pub fn read() -> Self {
+        let (modules, (hold, held)) = (loaded_modules(), mpsc::channel());
+        let table = lazy_table(modules.clone(), move || _ = held.recv());
+        read_in_background(table.clone());
+        Self { table, modules, _hold: hold }
+    }
+}
+
 impl Kernel {
-    pub fn new(options: &Options, is_our_kernel: bool) -> Self {
+    pub fn new(options: &Options, is_our_kernel: bool, early: Option<EarlyNames>) -> Self {
         let Options { origin, events, symbols, host: Host { kernel_text, .. }, .. } = options;
         let is_live = *origin == Origin::Live;
         // Without names the tracing glue could not be told from the scheduler.
         let is_wanted = *symbols || events.iter().any(|event| event.kind == EventKind::Wait);
-        let modules = if is_live && is_wanted { loaded_modules() } else { Vec::new() };
         let is_usable = is_live || (is_our_kernel && kernel_text.is_some());
-        let table = (is_wanted && is_usable).then(|| lazy_table(modules.clone()));
-        if let Some(table) = table.clone()
-            && events.iter().any(|event| !event.excludes_kernel)
-        {
-            // The kernel takes tens of milliseconds to print the table, and the first sample will need it.
-            // If no thread can be had, that sample reads it.
-            let read = move || _ = LazyLock::force(&table);
-            _ = std::thread::Builder::new().name("kallsyms".into()).spawn(read);
-        }
+        let (table, modules) = match early {
+            Some(EarlyNames { table, modules, _hold }) => (Some(table), modules),
+            None if is_wanted && is_usable => {
+                let modules = if is_live { loaded_modules() } else { Vec::new() };
+                let table = lazy_table(modules.clone(), || ());
+                if events.iter().any(|event| !event.excludes_kernel) {
+                    read_in_background(table.clone());
+                }
+                (Some(table), modules)
+            }
+            None => (None, Vec::new()),
+        };
         let recorded_text = kernel_text.filter(|_| !is_live);
         Self { table, recorded_text, modules, announced: RangeMap::default(), bpf: "[bpf]".into() }
     }
 
     /// Our own kernel, as it was when it had been loaded at `text`.
     pub fn as_recorded(text: Address) -> Self {
-        let (table, announced) = (Some(lazy_table(Vec::new())), RangeMap::default());
+        let (table, announced) = (Some(lazy_table(Vec::new(), || ())), RangeMap::default());
         Self { table, recorded_text: Some(text), modules: Vec::new(), announced, bpf: "[bpf]".into() }
     }
 
@@ -96,7 +126,7 @@ impl Kernel {
         let modules = loaded_modules();
         let changed = modules != self.modules;
         if changed {
-            self.table = Some(lazy_table(modules.clone()));
+            self.table = Some(lazy_table(modules.clone(), || ()));
             self.modules = modules;
         }
         changed

@@ -21,6 +21,7 @@ use std::time::Duration;
 
 pub use host::this_host;
 pub use inlines::with_inlines;
+pub use kernel::EarlyNames;
 
 use crate::model::{
     Batch, Context, Event, Host, Observation, Observed, PayloadSpan, Pid, RawSample, Record, Sample, StackId,
@@ -78,10 +79,15 @@ pub struct Resolver {
 
 impl Resolver {
     pub fn new(options: Options) -> Self {
+        Self::with_names(options, None)
+    }
+
+    pub fn with_names(options: Options, early: Option<EarlyNames>) -> Self {
         let build_id = &options.host.kernel_build_id;
         let is_our_kernel =
             options.origin == Origin::Live || binary::same_build_id(build_id, &this_host().kernel_build_id);
-        let namer = Namer::new(Kernel::new(&options, is_our_kernel), build_id.clone(), options.symbols);
+        let namer =
+            Namer::new(Kernel::new(&options, is_our_kernel, early), build_id.clone(), options.symbols);
         Self {
             batch: Batch::default(),
             processes: Processes::new(&options, is_our_kernel),

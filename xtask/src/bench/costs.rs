@@ -48,6 +48,24 @@ pub fn timer(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
+/// The target sleeps, while another program runs.
+pub fn bystander(lab: &Lab) -> Result<()> {
+    let workload = words(&format!("./spin {SPIN_MS}"));
+    let plain = median(lab.repeat(|| unrecorded_ns(lab, &workload))?);
+    let [added] = lab.medians(|tool| {
+        let mut record = lab.tool(tool, "record");
+        let flags = if tool == Tool::Perf { "-B --no-bpf-event" } else { "" };
+        let mut recorder =
+            record.args(words(&format!("-q -e cpu-clock -F 999 {flags} sleep 1.3"))).spawn()?;
+        std::thread::sleep(std::time::Duration::from_millis(400));
+        let taken = unrecorded_ns(lab, &workload);
+        recorder.wait()?;
+        taken.map(|taken| [100.0 * (taken - plain) / (SPIN_MS * 1e6 - taken)])
+    })?;
+    detail("time added to a bystander at 999 Hz, %", added);
+    Ok(())
+}
+
 /// The filter reads an argument, and rejects every hit. Raw mode has to record them all first.
 pub fn filtered_hit(lab: &Lab) -> Result<()> {
     let workload = words(&format!("./flood 1 {FLOOD_CALLS}"));

@@ -32,6 +32,8 @@ enum Part {
     Flood,
     /// Time added to the target at 10 kHz
     Timer,
+    /// Time added to a program that is not the target
+    Bystander,
     /// Time added by a hit that BPF filters out
     Filter,
     /// `record -- true`
@@ -62,6 +64,7 @@ pub fn run(args: &Args) -> Result<()> {
             Part::Whole => sizes::whole_stacks(&lab),
             Part::Flood => costs::flood(&lab),
             Part::Timer => costs::timer(&lab),
+            Part::Bystander => costs::bystander(&lab),
             Part::Filter => costs::filtered_hit(&lab),
             Part::Startup => costs::startup(&lab),
             Part::Report => readers::report(&lab),
