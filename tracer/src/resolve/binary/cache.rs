@@ -39,6 +39,11 @@ impl Entry {
         self.binary.elf.as_ref()?.contents.handle()
     }
 
+    /// The handle, if a new mapping may share it.
+    fn sound_handle(&self) -> Option<&Handle> {
+        self.handle().filter(|handle| !handle.has_failed())
+    }
+
     fn share(&mut self, request: &Request<'_>) -> Arc<Binary> {
         self.used = self.used.max(request.time);
         self.inode = inode_of(request).or(self.inode);
@@ -46,7 +51,7 @@ impl Entry {
     }
 
     fn is_current(&self, request: &Request<'_>) -> bool {
-        let metadata = || self.handle()?.unchanged();
+        let metadata = || self.sound_handle()?.unchanged();
         match inode_of(request) {
             Some(inode) => self.inode == Some(inode) && metadata().is_some_and(|it| request.predates(&it)),
             // A rebuild that only renames functions can keep its build id.
@@ -104,7 +109,7 @@ impl Binaries {
         }
         for entry in self.versions(request).filter(|entry| entry.binary.build_id == elf.build_id) {
             // Once our descriptor is closed, only a build id can show that the inode was not used again.
-            if let Some((known, opened)) = entry.handle().zip(elf.contents.handle())
+            if let Some((known, opened)) = entry.sound_handle().zip(elf.contents.handle())
                 && known.stamp == opened.stamp
                 && (known.is_open() || !elf.build_id.is_empty())
             {
@@ -158,5 +163,35 @@ impl Binaries {
             versions.retain(|entry| !dropped.contains(&entry.binary.serial));
             !versions.is_empty()
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::ffi::OsStrExt;
+    use std::time::SystemTime;
+
+    use super::*;
+    use crate::model::{Address, FileOffset, RawMapping};
+
+    #[test]
+    fn a_file_that_comes_back_is_read_afresh() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, crate::sys::vdso::image().unwrap()).unwrap();
+        let (build_id, path) = (Elf::vdso().unwrap().build_id, file.path().as_os_str().as_bytes());
+        let identity = FileIdentity::BuildId(&build_id);
+        let mapping = RawMapping { start: Address(0), len: 4096, offset: FileOffset(0), path, identity };
+        let mut binaries = Binaries::default();
+        let mut get = || binaries.get(&Request { mapping: &mapping, thread: None, time: Timestamp(0) });
+        let can_read = |binary: &Binary| binary.elf.as_ref().unwrap().contents.read(0, 4).is_ok();
+
+        let (first, modified) = (get(), file.as_file().metadata().unwrap().modified().unwrap());
+        assert!(Arc::ptr_eq(&first, &get()));
+        file.as_file().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        assert!(!can_read(&first));
+        file.as_file().set_modified(modified).unwrap();
+        let second = get();
+        assert!(!Arc::ptr_eq(&first, &second) && can_read(&second));
     }
 }

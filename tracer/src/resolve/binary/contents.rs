@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use std::fs::{File, Metadata};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result, ensure};
@@ -27,7 +28,9 @@ impl Contents {
         ensure!(offset.checked_add(len).is_some_and(|end| end <= self.size()), "it is cut short");
         match self {
             Self::Memory(bytes) => Ok(bytes[offset as usize..][..len as usize].to_vec()),
-            Self::File(handle) => handle.read(offset, len as usize),
+            Self::File(handle) => handle
+                .read(offset, len as usize)
+                .inspect_err(|_| handle.has_failed.store(true, Ordering::Relaxed)),
         }
     }
 
@@ -67,11 +70,18 @@ pub struct Handle {
     pub stamp: Stamp,
     file: Mutex<Option<Arc<File>>>,
     places: Vec<PathBuf>,
+    /// A read has failed. The file may come back as it was, but what was made of that read stays empty.
+    has_failed: AtomicBool,
 }
 
 impl Handle {
     pub fn new(file: File, metadata: &Metadata, places: Vec<PathBuf>) -> Self {
-        Self { stamp: metadata.into(), file: Mutex::new(Some(Arc::new(file))), places }
+        let file = Mutex::new(Some(Arc::new(file)));
+        Self { stamp: metadata.into(), file, places, has_failed: AtomicBool::new(false) }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Ordering::Relaxed)
     }
 
     fn held(&self) -> MutexGuard<'_, Option<Arc<File>>> {
