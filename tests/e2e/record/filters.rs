@@ -5,10 +5,9 @@ use std::fs;
 use tracer_tests::*;
 
 tests! {
-    anywhere:
-        by_pid_tid_cpu_and_comm(mode),
-        by_uid_context_and_event(mode),
-        rejected_samples_stay_in_the_kernel;
+    // On Linux 6.12, raw mode cannot tell two software events apart while another recorder samples them too.
+    host: by_uid_context_and_event(mode);
+    anywhere: by_pid_tid_cpu_and_comm(mode), rejected_samples_stay_in_the_kernel;
     guest: by_cgroup(mode);
 }
 
