@@ -75,7 +75,11 @@ impl Local {
                     .chain(request.conditions.iter().flat_map(|when| &when.filter))
                     .any(Filter::uses_credentials),
         };
-        let resolver = Resolver::with_names(resolving, kernel_names);
+        let mut resolver = Resolver::with_names(resolving, kernel_names);
+        // Read after sampling has begun, a thread could already have a later name than its first samples.
+        if matches!(capture.target, Target::Processes(_) | Target::Threads(_)) {
+            capture.target.processes().into_iter().for_each(|pid| resolver.adopt(pid));
+        }
         let (orders, messages) = crossbeam_channel::unbounded();
         let rounds = orders.clone();
         let drains = capture.start_drains(options.affinity, options.realtime, move |round| {
