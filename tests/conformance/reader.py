@@ -416,7 +416,8 @@ class Segment:
             line["start"] = max(line["time"] - record.value, 0)
         values = {each.name: each.value(record.payload) for each in event.fields}
         line["args"] = {name: value for name, value in values.items() if value is not None}
-        return line | {"stack": [self.show_frame(frame, thread) for frame in stack]}
+        frames = [self.show_frame(frame, thread) for frame in stack]
+        return line | {"stack": frames or [{"ip": "0x0", "symbol": None, "dso": None, "kernel": False}]}
 
     def read_block(self, content: bytes, since: int) -> list[Json]:
         found = sections(content)

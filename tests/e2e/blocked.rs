@@ -123,6 +123,7 @@ fn a_wait_that_outlasts_the_recording_is_reported(mode: Mode) {
     let [wait] = &waits(&dir)[..] else { panic!("not one wait: {:?}", waits(&dir)) };
     assert_eq!((&wait.args["open_start"], &wait.args["open_end"]), (&1.into(), &1.into()));
     assert_eq!(wait.cut_reason.as_deref(), Some("missing"));
+    assert_eq!(wait.stack.iter().map(|frame| &frame.ip).collect::<Vec<_>>(), ["0x0"]);
     assert!((450_000_000..=dir.info("tracer.data").duration_ns).contains(&wait.period), "{wait:?}");
 }
 

@@ -27,8 +27,6 @@ struct Scene {
 
 impl Scene {
     fn start(mode: Mode, steps: &str) -> Self {
-        // Until some controller is enabled, as an init system does, the root's children lack that of perf events.
-        fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+pids").unwrap();
         fs::create_dir_all("/sys/fs/cgroup/hotplug").unwrap();
         let (dir, workload) =
             (Scratch::new(), Faults::start(&format!("cgroup=/sys/fs/cgroup/hotplug {steps}")));

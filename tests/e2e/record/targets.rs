@@ -148,8 +148,8 @@ fn a_cgroup_includes_those_below_it(mode: Mode) {
 }
 
 fn the_whole_machine_is_the_default(mode: Mode) {
-    let other = Faults::start("name=other uid=4321 cpu=7 wait touch=10 hold");
-    assert_eq!(record_advance(mode, &["-a"], &[&other, &bystander()]), "bystander=7 other=10");
+    let other = Faults::start("name=other uid=4321 cpu=7 wait touch=10 name=renamed touch=5 hold");
+    assert_eq!(record_advance(mode, &["-a"], &[&other, &bystander()]), "bystander=7 other=10 renamed=5");
 
     let dir = Scratch::new();
     let _busy = Cmd::new(workload("split")).arg("600000").spawn();

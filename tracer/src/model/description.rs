@@ -32,6 +32,10 @@ impl Description {
         (0..=u16::MAX).map(EventId).zip(&self.events)
     }
 
+    pub fn wait_event(&self) -> Option<(EventId, &Event)> {
+        self.events_with_ids().find(|(_, event)| event.kind == EventKind::Wait)
+    }
+
     pub fn event_name(&self, event: Option<EventId>) -> Option<&str> {
         Some(&self.events.get(event?.index())?.name)
     }

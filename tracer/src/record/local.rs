@@ -76,10 +76,6 @@ impl Local {
                     .any(Filter::uses_credentials),
         };
         let mut resolver = Resolver::with_names(resolving, kernel_names);
-        // Read after sampling has begun, a thread could already have a later name than its first samples.
-        if matches!(capture.target, Target::Processes(_) | Target::Threads(_)) {
-            capture.target.processes().into_iter().for_each(|pid| resolver.adopt(pid));
-        }
         let (orders, messages) = crossbeam_channel::unbounded();
         let rounds = orders.clone();
         let drains = capture.start_drains(options.affinity, options.realtime, move |round| {
@@ -89,6 +85,10 @@ impl Local {
         let log = capture.take_log();
 
         let is_command = matches!(capture.target, Target::Command(_));
+        if !is_command {
+            // Once sampling has begun, a thread could be renamed or gone before we read what its samples need.
+            capture.target.processes().into_iter().for_each(|pid| resolver.adopt(pid));
+        }
         let now = clock::both();
         let start = now.monotonic + options.delay;
         let (end, has_command) = (options.duration.map(|duration| start + duration), held.is_some());
@@ -144,11 +144,10 @@ impl Local {
             output: Output::new(prepared, description, keeps_history.then_some(after), board),
             flow,
         };
-        let existing = if is_command { Vec::new() } else { capture.target.processes() };
         let (is_raw, (finished, outcome)) = (capture.mode() == Mode::Raw, oneshot::channel());
         thread::Builder::new()
             .name("pipeline".into())
-            .spawn(move || finished.send(Ok(Some(pipeline.run(messages, existing, is_raw)))).is_ok())?;
+            .spawn(move || finished.send(Ok(Some(pipeline.run(messages, is_raw)))).is_ok())?;
         Ok(Started { recorder: Box::new(recorder), job, outcome, has_command })
     }
 

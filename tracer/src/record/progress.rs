@@ -85,7 +85,7 @@ pub fn summarise(totals: &Totals, progress: &Progress) {
     let is_news = |sentence: &String| !sentence.contains(" lost") && !description.notes.contains(sentence);
     let sentences =
         missing::of_samples(&total).into_iter().chain(missing::of_recording(description, ledger, *end));
-    let sentences = sentences.filter(is_news).chain(hints.on_names());
+    let sentences = sentences.filter(is_news).chain(hints.sentences());
     lines.extend(sentences.map(|sentence| format!("  {sentence}")));
     if is_flight && total.count(Counter::Triggers) == 0 {
         lines.push("  no trigger fired, and no snapshot was asked for".into());

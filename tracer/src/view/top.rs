@@ -29,10 +29,7 @@ impl TopFunctions {
     }
 
     pub fn of_waits(description: &Description) -> Option<Self> {
-        Some(Self::of(
-            description,
-            description.events.iter().position(|event| event.kind == EventKind::Wait)?,
-        ))
+        description.wait_event().map(|(event, _)| Self::of(description, event.index()))
     }
 
     fn of(description: &Description, index: usize) -> Self {

@@ -120,10 +120,8 @@ fn sideband_lost(time: Timestamp, count: &Count) -> Observation<'static> {
 }
 
 impl Pipeline {
-    /// Runs until every drain has sent its last round, or the store fails. `existing` are the processes to
-    /// read from /proc before they can end.
-    pub fn run(mut self, messages: Receiver<Message>, existing: Vec<Pid>, is_raw: bool) -> Outcome {
-        existing.into_iter().for_each(|pid| self.course.intake.resolver.adopt(pid));
+    /// Runs until every drain has sent its last round, or the store fails.
+    pub fn run(mut self, messages: Receiver<Message>, is_raw: bool) -> Outcome {
         let mut merger = Merger::new(self.flow.drains(), 4 * self.flow.budget);
         let mut running = self.flow.drains();
         for message in &messages {

@@ -1,5 +1,6 @@
 //! `report`: where each event's samples fall, and what is missing from them.
 
+mod causes;
 mod json;
 mod profile;
 mod row;
@@ -9,6 +10,7 @@ mod text;
 mod threads;
 mod tree;
 
+use causes::Causes;
 use profile::Profile;
 use row::Row;
 use threads::{ThreadTime, Threads};
@@ -45,6 +47,7 @@ struct Listing {
 
 pub struct Report {
     summary: Summary,
+    causes: Causes,
     hints: Hints,
     options: Options,
     /// One for each event.
@@ -64,8 +67,9 @@ impl Report {
         }
         let mut profile = Profile::new(description, &options.keys, options.tree);
         let mut threads = Threads::new(description);
-        let mut hints = Hints::default();
+        let (mut causes, mut hints) = (Causes::default(), Hints::default());
         let summary = Summary::read(source, origin, |batch| {
+            causes.add(description, batch);
             hints.add(description, batch);
             profile.add(batch);
             threads.iter_mut().for_each(|threads| threads.add(batch));
@@ -80,12 +84,12 @@ impl Report {
             profile.rows().into_iter().map(|rows| Listing { rows, left_out: 0 }).collect()
         };
         let threads = threads.map(Threads::finish).unwrap_or_default();
-        Ok(Self { summary, hints, options, listings, threads })
+        Ok(Self { summary, causes, hints, options, listings, threads })
     }
 
     fn notes(&self) -> Vec<String> {
-        let hints = self.hints.on_triggers(self.summary.origin).chain(self.hints.on_names());
-        self.summary.missing().into_iter().chain(hints).collect()
+        let causes = self.causes.sentences(self.summary.origin);
+        self.summary.missing().into_iter().chain(causes).chain(self.hints.sentences()).collect()
     }
 
     /// The rows to show, and how many that leaves out.

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use super::row::{Amount, Row};
-use super::threads::wait_event;
 use super::{Report, tree};
 use crate::model::{Event, EventId, EventKind, printable};
 use crate::text::human::{count, counted, duration, percent, share};
@@ -27,7 +26,7 @@ impl Report {
         }
         writeln!(out, "Recording: {}", printable(&title))?;
 
-        let pair = cpu_time_event(description).zip(wait_event(description)).filter(|_| !self.options.tree);
+        let pair = cpu_time_event(description).zip(description.wait_event()).filter(|_| !self.options.tree);
         let mut silent = Vec::new();
         for event in description.events_with_ids() {
             let tally = self.summary.ledger.event(event.0);

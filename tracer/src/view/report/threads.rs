@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::row::Amount;
-use crate::model::{Batch, Description, Event, EventId, EventKind, HostId, Memo, Name, Pid, ThreadId, Tid};
+use crate::model::{Batch, Description, Event, EventId, HostId, Memo, Name, Pid, ThreadId, Tid};
 use crate::view::calls::Catalog;
 use crate::view::missing::{cpu_time_event, nanoseconds};
 use crate::view::wait::WaitFields;
@@ -48,7 +48,7 @@ pub struct Threads {
 impl Threads {
     /// `None` for a recording without waits.
     pub fn new(description: &Description) -> Option<Self> {
-        let (off_cpu, event) = wait_event(description)?;
+        let (off_cpu, event) = description.wait_event()?;
         Some(Self {
             on_cpu: cpu_time_event(description).map(|(id, event)| (id, event.clone())),
             off_cpu,
@@ -96,8 +96,4 @@ impl Threads {
         self.times.sort_by_key(|time| Reverse((time.on_cpu_ns, time.off_cpu.weight)));
         self.times
     }
-}
-
-pub fn wait_event(description: &Description) -> Option<(EventId, &Event)> {
-    description.events_with_ids().find(|(_, event)| event.kind == EventKind::Wait)
 }

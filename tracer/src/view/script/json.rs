@@ -7,10 +7,13 @@ use serde_json::json;
 
 use super::{Printer, change_name, push_hex};
 use crate::model::{
-    Batch, Counter, Description, FrameId, HostId, Memo, ModuleKind, Record, Sample, Tables, Task, TaskChange,
-    ThreadId, Timestamp, Value,
+    Batch, Counter, Description, FrameId, HostId, Memo, ModuleKind, Record, Sample, StackId, Tables, Task,
+    TaskChange, ThreadId, Timestamp, Value,
 };
 use crate::view::json::{joined, write, write_line};
+
+/// Stands for a stack that was not taken, since programs count on every `stack` to have a first frame.
+const NO_ADDRESS: &[u8] = br#"{"ip":"0x0","symbol":null,"dso":null,"kernel":false}"#;
 
 pub struct Json<'a> {
     description: &'a Description,
@@ -137,6 +140,9 @@ impl<'a> Json<'a> {
             out.extend_from_slice(cached(self.frames.slot(tables, frame), |text| {
                 after_ip(tables, frame, text)
             })?);
+        }
+        if sample.stack == StackId::EMPTY {
+            out.extend_from_slice(NO_ADDRESS);
         }
         out.pop_if(|last| *last == b',');
         out.extend_from_slice(br#"],"args":{"#);
