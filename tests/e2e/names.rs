@@ -24,7 +24,6 @@ tests! {
         a_reused_address_of_generated_code_gets_the_name_of_its_time(mode),
         a_spoilt_perf_map_costs_a_warning(mode),
         generated_code_is_named_after_its_process_has_gone(mode);
-    guest: hidden_kernel_addresses_give_no_names;
 }
 
 const ALPHA: &str = "-DNAME=alpha";
@@ -291,16 +290,4 @@ fn more_binaries_than_descriptors_are_named() {
     let samples = dir.samples("tracer.data");
     let named: BTreeSet<_> = samples.iter().filter(|it| it.has("alpha")).map(|it| &it.comm).collect();
     assert!(named.len() as u64 > limit, "{}", named.len());
-}
-
-fn hidden_kernel_addresses_give_no_names() {
-    let _hidden = Setting::sysctl("kernel.kptr_restrict", "2");
-    let dir = Scratch::new();
-    let output = dir.record(Mode::Raw).arg("--").arg(workload("shapes")).args(["200", "in_kernel"]).ok();
-    assert_eq!(warnings(&output, "kptr_restrict"), 1, "{output}");
-    let samples = dir.samples("tracer.data");
-    let kernel: Vec<_> =
-        samples.iter().flat_map(|sample| &sample.stack).filter(|frame| frame.kernel).collect();
-    assert!(!kernel.is_empty() && kernel.iter().all(|frame| frame.symbol.is_none()));
-    assert!(count(&samples, "in_kernel") > 0);
 }

@@ -9,6 +9,8 @@ use crate::{Child, Cmd, Sample, workload};
 
 /// The options of `tracer record` that sample every page fault.
 pub const EVERY_FAULT: [&str; 4] = ["-e", "page-faults", "-c", "1"];
+/// The same for user space alone. This spares the recorder the kernel's names, which take a guest a second to read.
+pub const USER_FAULTS: [&str; 4] = ["-e", "page-faults:u", "-c", "1"];
 
 /// A running `faults`, whose threads are all stopped at a `wait` or a `hold` step.
 pub struct Faults {

@@ -63,7 +63,7 @@ mod workload;
 
 pub use child::Child;
 pub use command::Cmd;
-pub use faults::{EVERY_FAULT, Faults, Stop, touches};
+pub use faults::{EVERY_FAULT, Faults, Stop, USER_FAULTS, touches};
 pub use json::{Bytes, Counts, CpuCounts, EventCounts, Frame, Info, Sample, Start, Totals};
 pub use locate::{allowed_cpus, find_tool, python, repo, tool, tool_cache, tracer_bin, venv};
 pub use output::Output;

@@ -31,7 +31,7 @@ impl Scene {
         let (dir, workload) =
             (Scratch::new(), Faults::start(&format!("cgroup=/sys/fs/cgroup/hotplug {steps}")));
         let recorders = TARGETS.map(|target| {
-            let record = dir.record(mode).args(EVERY_FAULT).args(["-m", "1M", "-o", target]);
+            let record = dir.record(mode).args(USER_FAULTS).args(["-m", "1M", "-o", target]);
             Recorder::start(match target {
                 "process" => record.args(["-p", &workload.pid()]),
                 "cgroup" => record.args(["-G", "hotplug"]),

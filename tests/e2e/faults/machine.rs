@@ -46,7 +46,7 @@ fn tuning_changes_no_sample(mode: Mode) {
     let start = |(index, (options, expected)): (usize, &(&str, &[&str]))| {
         let common = ["--call-graph", "fp", "-m", "64", "-p", &target.pid(), "-o", &index.to_string()];
         let recorder =
-            Recorder::start(dir.record(mode).args(EVERY_FAULT).args(common).args(options.split_whitespace()));
+            Recorder::start(dir.record(mode).args(USER_FAULTS).args(common).args(options.split_whitespace()));
         assert_eq!(drains(&recorder), *expected, "{options}");
         recorder
     };

@@ -66,7 +66,7 @@ fn a_killed_recorder_leaves_nothing_in_the_kernel(mode: Mode) {
 /// Records a command that first makes samples that fit in `file`, then more than do, and then carries on.
 fn outgrow(dir: &Scratch, record: Cmd, file: &str, cause: &str) {
     let steps = "name=early touch=100 wait name=flood touch=30000 wait name=finished wait";
-    let record = record.args(EVERY_FAULT).args(["-z0", "-o", file]).arg(workload("faults"));
+    let record = record.args(USER_FAULTS).args(["-z0", "-o", file]).arg(workload("faults"));
     let mut recorder = record.args(steps.split(' ')).stdin(Stdio::piped()).spawn();
     let mut input = recorder.take_stdin();
     let readable = || touches(&dir.tracer(["script", "--json", file]).run().samples());
@@ -99,7 +99,7 @@ fn a_slow_reader_costs_only_counted_samples(mode: Mode) {
     let before = target.stop("faults").faults;
     let (mut reader, pipe) = io::pipe().unwrap();
     let options = ["-g", "-z0", "--aio", "1", "-m", "1M", "-o", "-", "-p", &target.pid()];
-    let recorder = Recorder::start(dir.record(mode).args(EVERY_FAULT).args(options).stdout(pipe));
+    let recorder = Recorder::start(dir.record(mode).args(USER_FAULTS).args(options).stdout(pipe));
     target.advance();
     let reading = thread::spawn(move || {
         let mut bytes = Vec::new();
@@ -115,7 +115,7 @@ fn a_slow_reader_costs_only_counted_samples(mode: Mode) {
 fn a_reader_that_quits_ends_the_recording_cleanly(mode: Mode) {
     let dir = Scratch::new();
     let (mut reader, pipe) = io::pipe().unwrap();
-    let record = dir.record(mode).args(EVERY_FAULT).args(["-o", "-"]).arg(workload("faults"));
+    let record = dir.record(mode).args(USER_FAULTS).args(["-o", "-"]).arg(workload("faults"));
     let steps = ["wait", "touch=100", "wait", "name=finished", "wait"];
     let mut recorder = record.args(steps).stdin(Stdio::piped()).stdout(pipe).spawn();
     let mut input = recorder.take_stdin();

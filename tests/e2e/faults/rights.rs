@@ -11,7 +11,8 @@ tests! {
         each_paranoid_level_gives_its_rights,
         paranoid_3_gives_none_but_to_root,
         two_capabilities_stand_in_for_root,
-        hidden_kernel_addresses_are_said(mode);
+        hidden_kernel_addresses_are_said(mode),
+        doctor_sees_hidden_kernel_addresses;
 }
 
 const FILE: &str = "tracer.data";
@@ -179,11 +180,14 @@ fn hidden_kernel_addresses_are_said(mode: Mode) {
         let _level = Setting::sysctl("kernel.kptr_restrict", level);
         let record =
             dir.record(mode).args(EVERY_FAULT).arg("-g").arg(workload("faults")).arg("kernel=20").ok();
-        assert_eq!(record.stderr.contains("kptr_restrict"), is_hidden, "{record}");
+        assert_eq!(record.stderr.matches("kptr_restrict").count(), usize::from(is_hidden), "{record}");
         let mut samples = dir.samples(FILE);
         samples.retain(|sample| sample.stack[0].kernel && sample.has("cause_faults"));
         assert!(samples.len() >= 20 && samples.iter().all(|sample| sample.leaf().is_none() == is_hidden));
-        let doctor = dir.tracer(["doctor"]).ok();
-        assert_eq!(doctor.text().contains("kptr_restrict from 2"), is_hidden, "{doctor}");
     }
+}
+
+fn doctor_sees_hidden_kernel_addresses() {
+    let _level = Setting::sysctl("kernel.kptr_restrict", "2");
+    Scratch::new().tracer(["doctor"]).ok().stdout_has("kptr_restrict from 2");
 }

@@ -30,7 +30,8 @@ fn record_each(mode: Mode, events: &str, targets: &[&Faults], filters: &[&str]) 
 
 /// Checks what each filter keeps, and that it accounts for all the rest.
 fn check(mode: Mode, targets: &[&Faults], cases: &[(&str, &str)]) {
-    let dir = record_each(mode, "page-faults", targets, &cases.iter().map(|case| case.0).collect::<Vec<_>>());
+    let dir =
+        record_each(mode, "page-faults:u", targets, &cases.iter().map(|case| case.0).collect::<Vec<_>>());
     let mut totals = Vec::new();
     for (index, (filter, due)) in cases.iter().enumerate() {
         let file = format!("{index}.data");

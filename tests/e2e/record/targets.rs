@@ -28,7 +28,7 @@ const FILE: &str = "tracer.data";
 /// Records one advance of each workload, and gives the faults that were seen.
 fn record_advance(mode: Mode, options: &[&str], workloads: &[&Faults]) -> String {
     let dir = Scratch::new();
-    let recorder = Recorder::start(dir.record(mode).args(EVERY_FAULT).args(options));
+    let recorder = Recorder::start(dir.record(mode).args(USER_FAULTS).args(options));
     workloads.iter().for_each(|workload| workload.advance());
     recorder.finish();
     touches(&dir.samples(FILE))
@@ -41,7 +41,7 @@ fn bystander() -> Faults {
 fn a_command_includes_its_descendants(mode: Mode) {
     let (dir, bystander) = (Scratch::new(), bystander());
     let steps = "touch=10 fork name=child touch=20 fork name=grandchild touch=40 end end wait";
-    let record = dir.record(mode).args(EVERY_FAULT).arg("--").arg(workload("faults")).args(steps.split(' '));
+    let record = dir.record(mode).args(USER_FAULTS).arg("--").arg(workload("faults")).args(steps.split(' '));
     let mut recorder = record.stdin(std::process::Stdio::piped()).spawn();
     recorder.wait_until("the command waits", || recorder.stdout().starts_with("faults "));
     bystander.advance();
