@@ -28,7 +28,7 @@ MARKER = b"\xf7TB\x01"
 BLOCK_HEADER = struct.Struct("<4sBBIQQQIIII")
 HEAD, DATA, TRAILER = 1, 2, 3
 CLOCK, CYCLES, WAIT, CALL = 0, 1, 5, 6
-TAGS = b"DESC CLCK MODS SYMS THRD MAPS RUNS CNTS MARK STAK".split()
+TAGS = b"DESC CLCK MODS SYMS THRD args MAPS RUNS CNTS MARK STAK".split()
 MODES = ["bpf", "raw", "imported", "merged"]
 CONTEXTS = ["user", "kernel", "idle"]
 CUTS = "- copy-too-small no-unwind-info bad-frame backlog too-deep exec-or-exit missing".split()
@@ -252,6 +252,7 @@ class Segment:
         self.symbols: list[Symbol] = []
         self.threads: list[Thread] = []
         self.spaces: list[dict[int, int]] = []  # By module: address minus position.
+        self.command_lines: dict[int, list[str]] = {}
         self.files: list[str] = []
         self.frames: list[Frame] = []
         self.roots: list[Frame] = []
@@ -283,6 +284,11 @@ class Segment:
                 module, _length, offset = maps.uint(), maps.uint(), maps.uint()
                 start = (start + maps.sint()) & MASK
                 biases.setdefault(module, rotate_left(start) - rotate_left(offset))
+
+    def read_command_lines(self, rows: Cursor) -> None:
+        while rows:
+            space, words = rows.uint(), rows.text()
+            self.command_lines[space] = words.removesuffix("\0").split("\0")
 
     def read_runs(self, section: Cursor, since: int) -> Iterator[Slot]:
         runs, changes, heads, times = section.column(), section.column(), section.column(), Numbers(section)
@@ -404,6 +410,8 @@ class Segment:
                 5: {"direction": "out", "preempted": False},
                 6: {"direction": "out", "preempted": True},
             }
+            if thread.space in self.command_lines:
+                details[1] = {"command_line": self.command_lines[thread.space]}
             return line | {"type": CHANGES[record.what]} | details.get(record.what, {})
         if record.what < 32:
             return None
@@ -422,6 +430,7 @@ class Segment:
     def read_block(self, content: bytes, since: int) -> list[Json]:
         found = sections(content)
         self.read_tables(found[b"MODS"], found[b"SYMS"], found[b"THRD"], found[b"MAPS"])
+        self.read_command_lines(found[b"args"])
         records = list(self.read_runs(found[b"RUNS"], since))
         placed: dict[int, Slot | Json | None] = {r.position: r for r in records if r.position is not None}
         placed.update(self.read_rows(found[b"CNTS"], since, counts=True))

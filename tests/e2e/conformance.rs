@@ -21,9 +21,15 @@ fn holds(found: &Value, expected: &Value) -> bool {
 #[test]
 fn version_1_still_reads() {
     let (dir, folder) = (Scratch::new(), repo().join("tests/conformance/v1"));
-    for (name, status) in
-        [("empty", 0), ("plain", 0), ("compressed", 0), ("future", 0), ("cut", 3), ("flipped", 3)]
-    {
+    for (name, status) in [
+        ("empty", 0),
+        ("plain", 0),
+        ("compressed", 0),
+        ("command-lines", 0),
+        ("future", 0),
+        ("cut", 3),
+        ("flipped", 3),
+    ] {
         for (command, suffix) in [("script", "script.jsonl"), ("info", "info.json")] {
             let values = |text: &str| -> Vec<Value> {
                 serde_json::Deserializer::from_str(text).into_iter().map(Result::unwrap).collect()

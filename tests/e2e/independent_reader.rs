@@ -86,7 +86,10 @@ fn reads_tracepoints_with_strings(mode: Mode) {
     let dir = Scratch::new();
     let program = dir.install("/bin/true", "a-program-with-a-long-name");
     let events = "sched:sched_process_exec,sched:sched_switch,@syscalls";
-    dir.record(mode).args(["-g", "-e", events, "sh", "-c", "sleep 0.01; $0; $0"]).arg(&program).ok();
+    dir.record(mode)
+        .args(["-g", "--command-lines", "-e", events, "sh", "-c", "sleep 0.01; $0; $0"])
+        .arg(&program)
+        .ok();
     let is_exec = |sample: &&Sample| sample.args.get("filename").and_then(Value::as_str) == program.to_str();
     assert_eq!(agreed_samples(&dir).iter().filter(is_exec).count(), 2);
 }

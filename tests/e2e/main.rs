@@ -1,6 +1,7 @@
 //! End-to-end tests of the real binary, in one program so that they share a build and a pool of threads.
 
 mod blocked;
+mod command_lines;
 mod conformance;
 mod event_filters;
 mod events;

@@ -129,7 +129,7 @@ impl<'a> Sample<'a> {
         self.description.hosts[usize::from(self.thread().host.0)].name.lossy()
     }
 
-    /// The frames, leaf first.
+    /// The frames, leaf first. There are none when the [`cut_reason`](Self::cut_reason) is `missing`.
     pub fn stack(&self) -> impl Iterator<Item = Frame<'a>> + use<'a> {
         let sample = *self;
         self.batch.tables.walk(self.sample.stack).map(move |id| Frame { sample, id })
@@ -259,7 +259,8 @@ mod tests {
         });
         assert_has(line, members);
         let stack = line["stack"].as_array().unwrap();
-        assert_eq!(sample.stack().count(), stack.len());
+        let is_missing = sample.cut_reason() == Some("missing");
+        assert_eq!(sample.stack().count(), if is_missing { 0 } else { stack.len() });
         for (frame, object) in sample.stack().zip(stack) {
             let ip = format!("{:#x}", frame.ip());
             assert_has(object, json!({"ip": ip, "symbol": frame.symbol(), "dso": frame.dso()}));

@@ -15,6 +15,7 @@ impl Tag {
     pub const SYMBOLS: Self = Self(*b"SYMS");
     pub const THREADS: Self = Self(*b"THRD");
     pub const MAPPINGS: Self = Self(*b"MAPS");
+    pub const COMMAND_LINES: Self = Self(*b"args");
     pub const RUNS: Self = Self(*b"RUNS");
     pub const STACKS: Self = Self(*b"STAK");
     pub const COUNTS: Self = Self(*b"CNTS");

@@ -82,6 +82,13 @@ fn small_blocks_that_claim_much_are_refused() {
     let payload = [slot::WHAT | slot::PAYLOAD, 32, 0xff, 0xff, 0x07];
     assert!(refusal(&run_of(1, 1, &payload)).contains("payloads expand"));
 
+    for (space, length, cause) in [(1, 1, "no space that its block adds"), (0, 16_385, "longer than")] {
+        let (mut content, mut row) = (run_of(1, 1, &sample), vec![space]);
+        row.bytes(&vec![b'a'; length]);
+        content.section(Tag::COMMAND_LINES, &mut row);
+        assert!(refusal(&content).contains(cause));
+    }
+
     // One frame, and then the same as its own callee for ever.
     let (mut endless, mut shape) = (run_of(1, 3, &sample), Vec::new());
     shape.varint(u64::MAX);
@@ -210,12 +217,18 @@ fn write_absent_conformance_recordings() {
     flipped[FileHeader::LEN + Header::LEN + 10] ^= 1;
     let mut future = blocks(3, &[(6, 500, false)]);
     future.push(from_the_future(future[0].until));
+    let has_named_exec =
+        |records: &[String]| records.iter().any(|it| it.contains("Exec") && it.contains("cc1"));
+    let mut candidates =
+        (4..).map(|seed| Producer::new(seed, false).encode(&[(20, 500, false), (20, 500, true)]));
+    let (named_execs, _) = candidates.find(|(_, records)| has_named_exec(records)).unwrap();
     for (name, bytes) in [
         ("empty", synthetic::file(&[], 0)),
         ("plain", synthetic::file(&blocks(1, &[(100, 500, false), (50, 500, false)]), 0)),
         ("cut", compressed[..compressed.len() - Header::LEN - 10].to_vec()),
         ("flipped", flipped),
         ("compressed", compressed),
+        ("command-lines", synthetic::file(&named_execs, 3)),
         ("future", synthetic::file(&future, 0)),
     ] {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../tests/conformance/v1/{name}.data"));

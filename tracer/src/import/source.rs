@@ -54,6 +54,7 @@ impl Importer {
             host,
             events: events.clone(),
             symbols: true,
+            command_lines: false,
             watch_credentials: false,
         });
         let translator = Translator::new(resolver, identities, events, event_ids, start);

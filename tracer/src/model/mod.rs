@@ -6,6 +6,7 @@
 
 mod batch;
 mod chunk;
+mod command_line;
 mod description;
 mod field;
 mod field_format;
@@ -20,6 +21,7 @@ mod tables;
 
 pub use batch::*;
 pub use chunk::*;
+pub use command_line::CommandLine;
 pub use description::*;
 pub use field::*;
 pub use field_format::*;

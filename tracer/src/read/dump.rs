@@ -101,6 +101,11 @@ impl Shown {
         list("frame", tables.frames(), frames, out)?;
         list("stack", tables.stacks(), stacks, out)?;
         list("thread", tables.threads(), threads, out)?;
+        for (number, space) in tables.spaces().iter().enumerate().skip(self.mappings.len()) {
+            if !space.command_line.is_empty() {
+                writeln!(out, "  space {number}: {:?}", space.command_line)?;
+            }
+        }
         self.mappings.resize(tables.spaces().len(), 0);
         for (number, (space, shown)) in tables.spaces().iter().zip(&mut self.mappings).enumerate() {
             if *shown < space.mappings.len() {

@@ -68,6 +68,7 @@ impl Local {
             host: host.clone(),
             events: capture.plan.events.clone(),
             symbols: options.symbols,
+            command_lines: options.command_lines,
             watch_credentials: capture.mode() == Mode::Raw && request.filter_may_change
                 || request
                     .filter

@@ -38,6 +38,7 @@ pub struct Options {
     /// Empty for none.
     pub command: Vec<OsString>,
     pub symbols: bool,
+    pub command_lines: bool,
     pub delay: Duration,
     pub duration: Option<Duration>,
     pub affinity: Affinity,

@@ -50,6 +50,8 @@ pub struct Options {
     pub events: Vec<Event>,
     /// False for `--no-symbols`.
     pub symbols: bool,
+    /// Read each program's arguments from /proc.
+    pub command_lines: bool,
     /// Keep each thread's uid and cgroup fresh, because a filter may ask for them.
     pub watch_credentials: bool,
 }
@@ -237,5 +239,6 @@ impl Resolver {
 /// Roughly the memory that the tables take, with their indexes.
 fn table_bytes(tables: &Tables) -> usize {
     let others = tables.entries() - tables.stacks().len();
-    32 * tables.stacks().len() + 160 * others
+    let command_lines: usize = tables.spaces().iter().map(|space| space.command_line.as_bytes().len()).sum();
+    32 * tables.stacks().len() + 160 * others + command_lines
 }

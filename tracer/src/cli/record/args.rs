@@ -102,6 +102,9 @@ pub struct Args {
     /// Leave function names out of the file
     #[arg(long, help_heading = OUTPUT)]
     pub no_symbols: bool,
+    /// Store each process's arguments, for `report --sort pid`; they may hold secrets
+    #[arg(long, help_heading = OUTPUT)]
+    pub command_lines: bool,
     /// Store each CPU's samples in runs of their own, as is done in any case
     #[arg(long, help_heading = OUTPUT)]
     pub no_merge: bool,

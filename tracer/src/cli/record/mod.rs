@@ -129,6 +129,7 @@ fn options(args: Args) -> anyhow::Result<Options> {
         snapshots: snapshots(&args),
         command: args.command,
         symbols: !args.no_symbols,
+        command_lines: args.command_lines,
         delay,
         duration: args.duration,
         affinity: args.affinity,

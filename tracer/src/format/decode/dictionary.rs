@@ -1,11 +1,11 @@
-//! Reading the `MODS`, `SYMS`, `THRD` and `MAPS` sections into tables.
+//! Reading the `MODS`, `SYMS`, `THRD`, `args` and `MAPS` sections into tables.
 
 use super::Scope;
-use crate::format::Malformed;
 use crate::format::wire::{Cursor, index, narrow, offset};
+use crate::format::{Malformed, require};
 use crate::model::{
-    Address, FileOffset, HostId, Mapping, Module, ModuleId, ModuleKind, Name, Pid, Space, SpaceId, Symbol,
-    Tables, Thread, Tid,
+    Address, CommandLine, FileOffset, HostId, Mapping, Module, ModuleId, ModuleKind, Name, Pid, Space,
+    SpaceId, Symbol, Tables, Thread, Tid,
 };
 
 pub fn modules(mut input: Cursor<'_>, tables: &mut Tables, scope: &mut Scope<'_>) -> Result<(), Malformed> {
@@ -42,15 +42,37 @@ pub fn symbols(mut section: Cursor<'_>, tables: &mut Tables, scope: &mut Scope<'
     Ok(())
 }
 
-pub fn threads(mut input: Cursor<'_>, tables: &mut Tables, scope: &mut Scope<'_>) -> Result<(), Malformed> {
-    let mut pid = 0;
+/// A row's space, and its command line.
+fn command_line(input: &mut Cursor<'_>) -> Result<Option<(u64, CommandLine)>, Malformed> {
+    if input.is_empty() {
+        return Ok(None);
+    }
+    let (space, bytes) = (input.varint()?, input.bytes()?);
+    require(bytes.len() <= CommandLine::MAX_BYTES, "a command line is longer than the format allows")?;
+    Ok(Some((space, CommandLine::new(bytes))))
+}
+
+pub fn threads(
+    mut input: Cursor<'_>,
+    mut lines: Cursor<'_>,
+    tables: &mut Tables,
+    scope: &mut Scope<'_>,
+) -> Result<(), Malformed> {
+    let (mut pid, mut next_line) = (0, command_line(&mut lines)?);
     while !input.is_empty() {
         scope.budget.entry()?;
         pid = offset(pid, input.varint()?);
         let tid = offset(pid, input.varint()?);
         let spaces = tables.spaces().len();
         let space = match index(input.varint()?, spaces + 1)? {
-            0 => scope.budget.entry().map(|()| tables.push_space(Space::default()))?,
+            0 => {
+                scope.budget.entry()?;
+                let line = next_line.take_if(|(space, _)| *space == spaces as u64);
+                if line.is_some() {
+                    next_line = command_line(&mut lines)?;
+                }
+                tables.push_space(Space::new(line.unwrap_or_default().1))
+            }
             back => SpaceId(spaces as u32 - back),
         };
         tables.push_thread(Thread {
@@ -63,7 +85,7 @@ pub fn threads(mut input: Cursor<'_>, tables: &mut Tables, scope: &mut Scope<'_>
             cgroup: input.optional_bytes()?.map(Name::from),
         });
     }
-    Ok(())
+    require(next_line.is_none(), "a command line is for no space that its block adds")
 }
 
 pub fn mappings(mut input: Cursor<'_>, tables: &mut Tables, scope: &mut Scope<'_>) -> Result<(), Malformed> {

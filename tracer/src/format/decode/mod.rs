@@ -103,13 +103,14 @@ impl Decoder {
             Tag::MODULES,
             Tag::SYMBOLS,
             Tag::THREADS,
+            Tag::COMMAND_LINES,
             Tag::MAPPINGS,
             Tag::RUNS,
             Tag::COUNTS,
             Tag::MARKS,
             Tag::STACKS,
         ];
-        let [mut clock, modules, symbols, threads, mappings, runs, counts, marks, stacks] =
+        let [mut clock, modules, symbols, threads, command_lines, mappings, runs, counts, marks, stacks] =
             section::select(self.stream.content(block)?, known)?;
         let scope = &mut Scope {
             layouts: &self.layouts,
@@ -122,7 +123,7 @@ impl Decoder {
         };
         dictionary::modules(modules, &mut batch.tables, scope)?;
         dictionary::symbols(symbols, &mut batch.tables, scope)?;
-        dictionary::threads(threads, &mut batch.tables, scope)?;
+        dictionary::threads(threads, command_lines, &mut batch.tables, scope)?;
         dictionary::mappings(mappings, &mut batch.tables, scope)?;
         let stack_count = self.runs.decode(runs, batch, scope)?;
         asides::counts(counts, scope)?;

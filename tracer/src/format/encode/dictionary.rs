@@ -1,5 +1,5 @@
-//! The `MODS`, `SYMS`, `THRD` and `MAPS` sections: numbering the entries that a segment uses, and sending
-//! each once.
+//! The `MODS`, `SYMS`, `THRD`, `args` and `MAPS` sections: numbering the entries that a segment uses, and
+//! sending each once.
 
 use rustc_hash::FxHashMap;
 
@@ -7,7 +7,7 @@ use super::ENTRY_WEIGHT;
 use crate::format::section::Content;
 use crate::format::wire::{Put, difference};
 use crate::format::{Tag, Unfit, fit};
-use crate::model::{ModuleId, ModuleKind, Name, SpaceId, SymbolId, Tables, ThreadId};
+use crate::model::{CommandLine, ModuleId, ModuleKind, Name, SpaceId, SymbolId, Tables, ThreadId};
 
 #[derive(Default)]
 pub struct Dictionary {
@@ -22,6 +22,7 @@ pub struct Dictionary {
     symbol_rows: Vec<u8>,
     symbol_names: Vec<u8>,
     thread_rows: Vec<u8>,
+    command_line_rows: Vec<u8>,
     mapping_rows: Vec<u8>,
     // What the last row of each section in this block held.
     last_symbol_start: u64,
@@ -88,6 +89,7 @@ impl Dictionary {
         let space = *self.space_numbers.entry(thread.space).or_insert(spaces);
         if space == spaces {
             self.spaces.push((thread.space, 0));
+            self.send_command_line(space, tables.command_line(id));
             self.send_mappings(space as usize, tables);
         }
         let row = &mut self.thread_rows;
@@ -101,6 +103,14 @@ impl Dictionary {
         row.optional_bytes(thread.cgroup.as_ref().map(Name::as_bytes));
         self.weight += 2 * ENTRY_WEIGHT + row.len() - before;
         Ok(number)
+    }
+
+    fn send_command_line(&mut self, space: u32, line: &CommandLine) {
+        if !line.is_empty() {
+            self.command_line_rows.varint(space);
+            self.command_line_rows.bytes(line.as_bytes());
+            self.weight += ENTRY_WEIGHT + line.as_bytes().len();
+        }
     }
 
     /// Sends the mappings that known spaces have gained.
@@ -133,6 +143,7 @@ impl Dictionary {
 
     pub fn drain(&mut self, content: &mut Content) {
         content.section(Tag::THREADS, &mut self.thread_rows);
+        content.section(Tag::COMMAND_LINES, &mut self.command_line_rows);
         content.section(Tag::MAPPINGS, &mut self.mapping_rows);
         content.section(Tag::MODULES, &mut self.module_rows);
         if !self.symbol_rows.is_empty() {

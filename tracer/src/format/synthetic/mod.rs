@@ -81,7 +81,9 @@ pub fn description() -> Description {
 /// Each record of `batch`, with all that it refers to and without ids.
 pub fn resolved(batch: &Batch, description: &Description) -> Vec<String> {
     let tables = &batch.tables;
-    let thread = |id: ThreadId| format!("{:?}", Thread { space: SpaceId(0), ..tables[id].clone() });
+    let thread = |id: ThreadId| {
+        format!("{:?}", (Thread { space: SpaceId(0), ..tables[id].clone() }, tables.command_line(id)))
+    };
     let resolve = |record: &Record| match *record {
         Record::Sample(sample) => {
             let payload = PayloadSpan { start: 0, ..sample.payload };

@@ -127,7 +127,8 @@ impl Producer {
         let number = self.below(4) as u32;
         let space = SpaceId(number / 2);
         while self.batch.tables.spaces().len() <= space.index() {
-            self.batch.tables.push_space(Space::default());
+            let line = [&b""[..], b"cc1\0\0a b.c\0</b>\xff\x1b\0"][self.batch.tables.spaces().len()];
+            self.batch.tables.push_space(Space::new(CommandLine::new(line)));
         }
         let thread = Thread {
             host,

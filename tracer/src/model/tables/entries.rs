@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::OnceLock;
 
 use super::{FrameId, ModuleId, SpaceId, StackId, SymbolId};
-use crate::model::{Address, FileOffset, HostId, Name, Pid, Tid};
+use crate::model::{Address, CommandLine, FileOffset, HostId, Name, Pid, Tid};
 
 /// The path of the core kernel's module, as perf spells it.
 pub const KERNEL_PATH: &str = "[kernel.kallsyms]";
@@ -108,13 +108,18 @@ pub struct StackNode {
     pub frame: FrameId,
 }
 
-/// Where one process image holds the files that its frames use.
+/// One process image: what it was started with, and where it holds the files that its frames use.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Space {
+    pub command_line: CommandLine,
     pub mappings: Vec<Mapping>,
 }
 
 impl Space {
+    pub fn new(command_line: CommandLine) -> Self {
+        Self { command_line, mappings: Vec::new() }
+    }
+
     pub fn mapping(&self, module: ModuleId) -> Option<&Mapping> {
         self.mappings.iter().find(|mapping| mapping.module == module)
     }

@@ -15,7 +15,7 @@ pub use entries::*;
 pub use interner::Interner;
 pub use memo::Memo;
 
-use super::Address;
+use super::{Address, CommandLine};
 
 /// An index into one of the [`Tables`], valid for one epoch.
 pub trait TableId: Copy {
@@ -107,6 +107,10 @@ impl Tables {
     /// Places a module that `space` does not hold yet.
     pub fn push_mapping(&mut self, space: SpaceId, mapping: Mapping) {
         self.spaces[space.index()].mappings.push(mapping);
+    }
+
+    pub fn command_line(&self, thread: ThreadId) -> &CommandLine {
+        &self[self[thread].space].command_line
     }
 
     /// The frames of a stack, leaf first.

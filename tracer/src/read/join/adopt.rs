@@ -69,10 +69,9 @@ impl Move<'_> {
 
     fn thread(&mut self, id: ThreadId) -> ThreadId {
         let thread = &self.from[id];
-        let space = *self
-            .known
-            .spaces
-            .get_or_insert_with(self.from, thread.space, || self.to.push_space(Space::default()));
+        let space = *self.known.spaces.get_or_insert_with(self.from, thread.space, || {
+            self.to.push_space(Space::new(self.from.command_line(id).clone()))
+        });
         for &mapping in &self.from[thread.space].mappings[self.to[space].mappings.len()..] {
             let module = self.module(mapping.module);
             self.to.push_mapping(space, Mapping { module, ..mapping });

@@ -70,6 +70,7 @@ pub fn run(ring_count: u32, with_stacks: bool) -> anyhow::Result<()> {
         host,
         events,
         symbols: false,
+        command_lines: false,
         watch_credentials: false,
     });
     let (mut routes, mut merger, mut spare) =

@@ -88,7 +88,7 @@ impl Expander {
         }
         for (id, space) in (0..).map(SpaceId).zip(from.spaces()) {
             if id.0 as usize == to.spaces().len() {
-                to.push_space(Space::default());
+                to.push_space(Space::new(space.command_line.clone()));
             }
             for &mapping in &space.mappings[to[id].mappings.len()..] {
                 to.push_mapping(id, mapping);

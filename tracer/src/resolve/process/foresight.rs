@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::layout::Code;
 use super::procfs::Credentials;
-use crate::model::{Pid, Timestamp};
+use crate::model::{CommandLine, Pid, Timestamp};
 use crate::resolve::perf_map::Whereabouts;
 
 pub enum Foreseen {
@@ -17,9 +17,16 @@ pub enum Foreseen {
         addresses: Range<u64>,
         code: Code,
     },
-    Exec(Credentials),
+    Exec(Program),
     /// The pid was given to a new process.
     Birth,
+}
+
+/// What /proc says of a process just after an exec.
+#[derive(Default)]
+pub struct Program {
+    pub credentials: Credentials,
+    pub command_line: CommandLine,
 }
 
 #[derive(Default)]

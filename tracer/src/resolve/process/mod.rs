@@ -17,12 +17,12 @@ pub use observer::REAPED;
 use super::perf_map::Whereabouts;
 use super::{Options, Origin};
 use crate::model::{
-    Context, HostId, Interner, Observation, Observed, Pid, RawMapping, Space, Tables, Thread, ThreadId, Tid,
-    Timestamp,
+    CommandLine, Context, HostId, Interner, Observation, Observed, Pid, RawMapping, Space, Tables, Thread,
+    ThreadId, Tid, Timestamp,
 };
 use crate::sys::clock::now;
 use crate::sys::procfs::{addresses, threads};
-use foresight::Foreseen;
+use foresight::{Foreseen, Program};
 use observer::{Observer, withhold};
 use state::{Knowledge, Process, ThreadState};
 
@@ -56,6 +56,7 @@ impl Processes {
             is_live: options.origin == Origin::Live && procfs::is_ours(),
             is_our_kernel,
             wants_symbols: options.symbols,
+            wants_command_lines: options.command_lines,
         };
         let watch_credentials = options.watch_credentials && observer.is_live;
         Self { processes: FxHashMap::default(), observer, watch_credentials, census: now() }
@@ -109,7 +110,7 @@ impl Processes {
                 }
                 Foreseen::Map { addresses: addresses(&mapping), code }
             }
-            Observed::Comm { exec: true, .. } => Foreseen::Exec(procfs::credentials(tid).unwrap_or_default()),
+            Observed::Comm { exec: true, name } => Foreseen::Exec(self.observer.program(pid, name)),
             Observed::Fork { parent_pid, .. } if parent_pid != pid => Foreseen::Birth,
             _ => return,
         };
@@ -150,13 +151,20 @@ impl Processes {
         if pid.0 == 0 {
             return;
         }
-        let live = self.observer.live(pid);
-        let credentials = match self.observer.foresight.take(pid, time, |it| matches!(it, Foreseen::Exec(_)))
-        {
-            Some(Foreseen::Exec(credentials)) => credentials,
-            _ => live.and_then(|_| procfs::credentials(tid)).unwrap_or_default(),
+        let observer = &mut self.observer;
+        let Program { credentials, command_line } =
+            match observer.foresight.take(pid, time, |it| matches!(it, Foreseen::Exec(_))) {
+                Some(Foreseen::Exec(program)) => program,
+                _ => observer.program(pid, name),
+            };
+        let command_line = match command_line {
+            _ if observer.foresight.is_replaced(pid, time) => CommandLine::default(),
+            // The kernel reports an exec before it has put the arguments in place.
+            line if line.is_empty() => observer.command_line(pid, name),
+            line => line,
         };
-        let mut process = Process { is_starting: true, ..Process::new(live, Some(time)) };
+        let mut process =
+            Process { is_starting: true, command_line, ..Process::new(observer.live(pid), Some(time)) };
         process.threads.insert(tid, ThreadState::new(name.into(), credentials));
         self.processes.insert(pid, process);
     }
@@ -169,7 +177,8 @@ impl Processes {
         if parent_pid != pid {
             self.observer.foresight.take(pid, time, |it| matches!(it, Foreseen::Birth));
             let inherited = self.complete_layout(parent_pid, parent_tid, time).clone();
-            let mut process = Process::new(self.observer.live(pid), Some(time));
+            let command_line = self.process(parent_pid).0.command_line.clone();
+            let mut process = Process { command_line, ..Process::new(self.observer.live(pid), Some(time)) };
             Layout::edit(&mut process.layout).code = inherited.code.clone();
             if inherited.perf_map.is_some() {
                 self.observer.attach_perf_map(&mut process, pid, tid);
@@ -236,7 +245,9 @@ impl Processes {
             }
         }
         let thread = *state.id.get_or_insert_with(|| {
-            let space = *process.space.get_or_insert_with(|| tables.push_space(Space::default()));
+            let space = *process
+                .space
+                .get_or_insert_with(|| tables.push_space(Space::new(process.command_line.clone())));
             let (comm, procfs::Credentials { uid, cgroup }) = (state.comm.clone(), state.credentials.clone());
             interner.thread(tables, Thread { host: HostId(0), pid, tid, comm, uid, cgroup, space })
         });

@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::foresight::{Foreseen, Foresight};
+use super::foresight::{Foreseen, Foresight, Program};
 use super::layout::{Code, Layout};
 use super::procfs;
 use super::state::{Knowledge, Process, ThreadState};
-use crate::model::{Pid, RawMapping, Tid, Timestamp};
+use crate::model::{CommandLine, Pid, RawMapping, Tid, Timestamp, until_nul};
 use crate::resolve::binary::{Binaries, Request};
 use crate::resolve::perf_map::{PerfMap, Whereabouts};
 use crate::sys::clock::now;
@@ -22,6 +22,7 @@ pub struct Observer {
     pub is_live: bool,
     pub is_our_kernel: bool,
     pub wants_symbols: bool,
+    pub wants_command_lines: bool,
 }
 
 impl Observer {
@@ -43,6 +44,24 @@ impl Observer {
             Some(ThreadState::new(procfs::comm(pid, tid)?, procfs::credentials(tid)?))
         };
         read().unwrap_or_default()
+    }
+
+    /// Reads a process whose exec gave it the name `comm`.
+    pub fn program(&self, pid: Pid, comm: &[u8]) -> Program {
+        let credentials = self.live(pid).and_then(|pid| procfs::credentials(Tid(pid.0))).unwrap_or_default();
+        Program { credentials, command_line: self.command_line(pid, comm) }
+    }
+
+    /// A later exec that has not been drained yet shows in another name. A program may also have renamed
+    /// itself, but then its first word still has the old one.
+    pub fn command_line(&self, pid: Pid, comm: &[u8]) -> CommandLine {
+        let is_same_program = |line: &CommandLine| {
+            let file = until_nul(line.as_bytes()).rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+            file[..file.len().min(15)] == *comm
+                || procfs::comm(pid, Tid(pid.0)).is_some_and(|name| name.as_bytes() == comm)
+        };
+        let live = self.live(pid).filter(|_| self.wants_command_lines);
+        live.map(|pid| procfs::command_line(Tid(pid.0))).filter(is_same_program).unwrap_or_default()
     }
 
     /// Gives a process that has generated code its perf map.
@@ -86,6 +105,9 @@ impl Observer {
             process.knowledge = Knowledge::Lacking(taken);
             return;
         }
+        if self.wants_command_lines && process.command_line.is_empty() {
+            process.command_line = procfs::command_line(tid);
+        }
         for MapsLine { mapping, .. } in lines.iter().filter(|line| line.is_executable) {
             let code = self.code(tid, taken, mapping);
             if let Code::Generated = code {
@@ -107,6 +129,9 @@ pub fn withhold(process: &mut Process, change: &Foreseen) {
         Foreseen::Map { addresses, .. } => {
             _ = Layout::edit(&mut process.layout).code.remove(addresses.clone())
         }
-        Foreseen::Exec(_) | Foreseen::Birth => process.layout = Layout::new(process.layout.live_pid),
+        Foreseen::Exec(_) | Foreseen::Birth => {
+            process.layout = Layout::new(process.layout.live_pid);
+            process.command_line = CommandLine::default();
+        }
     }
 }

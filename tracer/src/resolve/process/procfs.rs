@@ -1,8 +1,11 @@
 //! What /proc says about a thread. Everything is asked by thread, since a main thread may exit first.
 
+use std::fs::File;
+use std::io::Read;
+
 use rustix::time::ClockId;
 
-use crate::model::{Name, Pid, Tid, Timestamp};
+use crate::model::{CommandLine, Name, Pid, Tid, Timestamp};
 use crate::sys::clock::monotonic;
 use crate::sys::procfs::{Stat, lines};
 
@@ -24,6 +27,14 @@ pub fn comm(pid: Pid, tid: Tid) -> Option<Name> {
     let comm = read(Tid(pid.0), &format!("task/{tid}/comm"))?;
     let comm = comm.strip_suffix(b"\n")?;
     Some(comm[..comm.len().min(15)].into())
+}
+
+/// Empty for a kernel thread, one that has exited, and one whose exec has not got so far.
+pub fn command_line(tid: Tid) -> CommandLine {
+    let mut bytes = Vec::new();
+    let file = File::open(format!("/proc/{tid}/cmdline"));
+    let read = file.and_then(|file| file.take(CommandLine::MAX_BYTES as u64).read_to_end(&mut bytes));
+    read.map(|_| CommandLine::new(&bytes)).unwrap_or_default()
 }
 
 pub struct Status {

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::layout::Layout;
 use super::procfs::Credentials;
-use crate::model::{Name, Pid, SpaceId, ThreadId, Tid, Timestamp};
+use crate::model::{CommandLine, Name, Pid, SpaceId, ThreadId, Tid, Timestamp};
 
 /// One program in one process: an exec starts another.
 pub struct Process {
@@ -16,6 +16,7 @@ pub struct Process {
     /// When the program began, if we saw it.
     pub started: Option<Timestamp>,
     pub is_starting: bool,
+    pub command_line: CommandLine,
     /// Its entry in the current tables.
     pub space: Option<SpaceId>,
 }
@@ -40,6 +41,7 @@ impl Process {
             knowledge: if is_followed { Knowledge::Followed } else { Knowledge::Lacking(Timestamp(0)) },
             started,
             is_starting: false,
+            command_line: CommandLine::default(),
             space: None,
         }
     }

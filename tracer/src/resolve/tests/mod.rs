@@ -12,7 +12,14 @@ const USER: u64 = perf_event_open_sys::bindings::PERF_CONTEXT_USER;
 fn resolver(origin: Origin, architecture: &str) -> Resolver {
     let event = Event { call_graph: CallGraph::FramePointers, excludes_kernel: true, ..Event::default() };
     let host = Host { architecture: architecture.into(), ..Host::default() };
-    Resolver::new(Options { origin, host, events: vec![event], symbols: true, watch_credentials: false })
+    Resolver::new(Options {
+        origin,
+        host,
+        events: vec![event],
+        symbols: true,
+        command_lines: false,
+        watch_credentials: false,
+    })
 }
 
 fn at(time: u64, pid: u32, what: Observed<'_>) -> Observation<'_> {

@@ -71,6 +71,7 @@ impl Report {
             ("depth", self.options.tree.then(|| row.depth.into())),
             ("host", group.host.map(|host| self.host_name(host).into())),
             ("comm", group.comm.as_ref().map(text)),
+            ("command_line", group.command_line.as_ref().map(|line| line.words().collect())),
             ("pid", group.pid.map(|pid| pid.0.into())),
             ("tid", group.tid.map(|tid| tid.0.into())),
             ("cpu", group.cpu.map(|cpu| cpu.0.into())),

@@ -10,13 +10,15 @@ mod text;
 mod threads;
 mod tree;
 
+use rustc_hash::FxHashMap;
+
 use causes::Causes;
 use profile::Profile;
 use row::Row;
 use threads::{ThreadTime, Threads};
 
 use super::{Hints, Summary};
-use crate::model::{HostId, Source, Timestamp};
+use crate::model::{HostId, Mode, Source, Timestamp};
 
 /// What tells rows apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -89,7 +91,23 @@ impl Report {
 
     fn notes(&self) -> Vec<String> {
         let causes = self.causes.sentences(self.summary.origin);
-        self.summary.missing().into_iter().chain(causes).chain(self.hints.sentences()).collect()
+        let hints = self.hints.sentences().chain(self.namesakes());
+        self.summary.missing().into_iter().chain(causes).chain(hints).collect()
+    }
+
+    /// Advice for rows of several processes that only their pids tell apart.
+    fn namesakes(&self) -> Option<String> {
+        let groups = || self.listings.iter().flat_map(|listing| self.shown(listing).0).map(|row| &row.group);
+        if self.summary.description.mode == Mode::Imported || groups().any(|it| it.command_line.is_some()) {
+            return None;
+        }
+        let mut pids = FxHashMap::default();
+        let mut named = groups().filter_map(|group| group.comm.as_ref().zip(group.pid));
+        let (comm, _) = named.find(|&(comm, pid)| *pids.entry(comm).or_insert(pid) != pid)?;
+        Some(format!(
+            "several processes are named {}; `tracer record --command-lines` tells them apart",
+            comm.lossy()
+        ))
     }
 
     /// The rows to show, and how many that leaves out.

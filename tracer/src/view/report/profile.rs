@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::Key;
 use super::row::{Amount, Group, Row};
 use crate::model::{
-    Batch, Cpu, Description, EventId, EventKind, Memo, Name, StackId, Tables, Thread, ThreadId,
+    Batch, CommandLine, Cpu, Description, EventId, EventKind, Memo, Name, StackId, Tables, ThreadId,
 };
 use crate::view::calls::{CallTree, Catalog, Grain, ROOT};
 use crate::view::wait::{self, WaitFields};
@@ -55,7 +55,7 @@ pub struct Profile {
     pub tree: CallTree,
     pub cells: Vec<Cell>,
     groups: Catalog<Group>,
-    group_names: FxHashMap<u32, Name>,
+    group_names: FxHashMap<u32, (Name, CommandLine)>,
     group_of: Memo<ThreadId, u32>,
     /// For each [`Charge`].
     first_cell: [Memo<StackId, u32>; 3],
@@ -103,7 +103,7 @@ impl Profile {
             let threads = match *self.group_of.slot(tables, sample.thread) {
                 Some(group) => group,
                 None => {
-                    let group = self.enrol(&tables[sample.thread]);
+                    let group = self.enrol(tables, sample.thread);
                     *self.group_of.slot(tables, sample.thread).insert(group)
                 }
             };
@@ -119,19 +119,20 @@ impl Profile {
         }
     }
 
-    fn enrol(&mut self, thread: &Thread) -> u32 {
+    fn enrol(&mut self, tables: &Tables, id: ThreadId) -> u32 {
+        let thread = &tables[id];
         let by = |key| self.keys.contains(&key);
         let group = self.groups.id(&Group {
             host: by(Key::Host).then_some(thread.host),
             comm: by(Key::Comm).then(|| thread.comm.clone()),
             pid: by(Key::Pid).then_some(thread.pid),
             tid: by(Key::Tid).then_some(thread.tid),
-            cpu: None,
+            ..Group::default()
         });
         // A thread goes by its latest name, and a process by that of its main thread.
         let speaks_for_process = thread.pid.0 == thread.tid.0 || !self.group_names.contains_key(&group);
         if by(Key::Tid) || (by(Key::Pid) && speaks_for_process) {
-            self.group_names.insert(group, thread.comm.clone());
+            self.group_names.insert(group, (thread.comm.clone(), tables.command_line(id).clone()));
         }
         group
     }
@@ -211,8 +212,9 @@ impl Profile {
 
     pub fn group(&self, owner: Owner) -> Group {
         let group = self.groups[owner.threads].clone();
-        let comm = group.comm.or_else(|| self.group_names.get(&owner.threads).cloned());
-        Group { cpu: owner.cpu, comm, ..group }
+        let (comm, command_line) = self.group_names.get(&owner.threads).cloned().unzip();
+        let command_line = command_line.filter(|line| !line.is_empty());
+        Group { cpu: owner.cpu, comm: group.comm.or(comm), command_line, ..group }
     }
 
     /// The flat rows of each event, the heaviest first.

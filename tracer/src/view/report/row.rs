@@ -2,7 +2,7 @@
 
 use std::ops::AddAssign;
 
-use crate::model::{Cpu, HostId, Name, Pid, Tid};
+use crate::model::{CommandLine, Cpu, HostId, Name, Pid, Tid};
 use crate::view::calls::Function;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,7 +18,7 @@ impl AddAssign for Amount {
     }
 }
 
-/// Whose samples a row counts. What is not a sort key is `None`, but for the name that goes with a pid or tid.
+/// Whose samples a row counts. What is not a sort key is `None`, but for the names that go with a pid or tid.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Group {
     pub host: Option<HostId>,
@@ -26,6 +26,7 @@ pub struct Group {
     pub pid: Option<Pid>,
     pub tid: Option<Tid>,
     pub cpu: Option<Cpu>,
+    pub command_line: Option<CommandLine>,
 }
 
 #[derive(Clone, Debug, Default)]

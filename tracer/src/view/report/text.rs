@@ -15,6 +15,8 @@ use crate::view::table::{Table, write_list};
 type EventRef<'a> = (EventId, &'a Event);
 
 const GROUP_TITLES: [&str; 5] = ["Host", "Pid", "Tid", "CPU", "Command"];
+/// It comes last, since it can be of any length.
+const COMMAND_LINE: &str = "Command line";
 
 impl Report {
     pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -79,7 +81,7 @@ impl Report {
                 _ => ("Samples", "Hottest line"),
             };
             table = Table::default().numbers(["Self", "Total", size]).texts(GROUP_TITLES);
-            table = table.texts(["Object", "Function", detail]);
+            table = table.texts(["Object", "Function", detail, COMMAND_LINE]);
             for row in rows {
                 let size = if event.1.kind.is_interval() {
                     duration(row.own.weight)
@@ -87,7 +89,8 @@ impl Report {
                     count(row.own.samples)
                 };
                 let numbers = shares([row.own, row.total]).into_iter().chain([size]);
-                table.push(numbers.chain(self.label_cells(row)).chain(row.detail.clone()));
+                let rest = [row.detail.clone().unwrap_or_default(), command_line(row)];
+                table.push(numbers.chain(self.label_cells(row)).chain(rest));
             }
         }
         finish(&table, rows.len(), left_out, out)
@@ -116,7 +119,7 @@ impl Report {
 
         let titles = ["On CPU", "Self", "Total", "Off CPU", "Self", "Total"];
         let mut table = Table::default().numbers(titles).texts(GROUP_TITLES);
-        table = table.texts(["Object", "Function", "Waits in", "Hottest line"]);
+        table = table.texts(["Object", "Function", "Waits in", "Hottest line", COMMAND_LINE]);
         let (pairs, left_out) = self.first(&pairs);
         for sides in pairs {
             let numbers = sides.iter().zip([on.1, off.1]).zip(wholes).flat_map(|((row, event), whole)| {
@@ -127,7 +130,8 @@ impl Report {
             let labels = sides.iter().flatten().take(1).flat_map(|row| self.label_cells(row));
             let details =
                 sides.iter().rev().map(|row| row.and_then(|row| row.detail.clone()).unwrap_or_default());
-            table.push(numbers.chain(labels).chain(details));
+            let line = sides.iter().flatten().take(1).map(|row| command_line(row));
+            table.push(numbers.chain(labels).chain(details).chain(line));
         }
         finish(&table, pairs.len(), left_out, out)
     }
@@ -180,11 +184,16 @@ impl Report {
             Some(_) if function.starts_with(&format!("{object}+")) => function,
             Some(_) => format!("{function}  ({object})"),
             None => {
-                let cells = GROUP_TITLES.iter().zip(group).filter(|(_, cell)| !cell.is_empty());
+                let cells = GROUP_TITLES.into_iter().zip(group).chain([(COMMAND_LINE, command_line(row))]);
+                let cells = cells.filter(|(_, cell)| !cell.is_empty());
                 cells.map(|(title, cell)| format!("{title} {cell}")).collect::<Vec<_>>().join(", ")
             }
         }
     }
+}
+
+fn command_line(row: &Row) -> String {
+    row.group.command_line.as_ref().map(ToString::to_string).unwrap_or_default()
 }
 
 fn finish(table: &Table, shown: usize, left_out: usize, out: &mut dyn Write) -> io::Result<()> {

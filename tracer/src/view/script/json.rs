@@ -111,6 +111,9 @@ impl<'a> Json<'a> {
                 member(out, "direction", "out")?;
                 member(out, "preempted", preempted)?;
             }
+            TaskChange::Exec if !tables.command_line(task.thread).is_empty() => {
+                member(out, "command_line", tables.command_line(task.thread).words().collect::<Vec<_>>())?
+            }
             TaskChange::Exec | TaskChange::Rename | TaskChange::Exit => {}
         }
         out.write_all(b"}\n")

@@ -100,6 +100,9 @@ impl<'a> Text<'a> {
             TaskChange::SwitchOut { preempted } => {
                 write!(out, " out{}", if preempted { ", preempted" } else { "" })?
             }
+            TaskChange::Exec if !tables.command_line(task.thread).is_empty() => {
+                write!(out, " {}", tables.command_line(task.thread))?
+            }
             TaskChange::Exec | TaskChange::Rename | TaskChange::Exit => {}
         }
         writeln!(out, "{}", if task.late { " (late)" } else { "" })
