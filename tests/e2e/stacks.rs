@@ -12,6 +12,7 @@ tests! {
         debug_frame_serves_as_well(mode),
         frame_pointers_continue_past_the_copy(mode),
         generated_code_is_crossed(mode),
+        python_s_trampolines_are_crossed(mode),
         distributed_programs_reach_their_roots(mode),
         node_reaches_its_roots_with_javascript_names(mode),
         an_unprivileged_user_gets_whole_stacks,
@@ -144,6 +145,24 @@ fn generated_code_is_crossed(mode: Mode) {
     for sample in through {
         let stack = own_stack(sample, "/generated");
         assert!(!sample.cut && stack.starts_with("_start main calls_"), "{}", sample.json);
+    }
+}
+
+/// Debian's Python is too old for `-X perf`, so a workload stands in. With frame pointers, following them would
+/// skip the trampoline's caller.
+fn python_s_trampolines_are_crossed(mode: Mode) {
+    for frame_pointers in ["-fomit-frame-pointer", "-fno-omit-frame-pointer"] {
+        let dir = Scratch::new();
+        let python =
+            dir.install(workload_with("generated", &["-O2", frame_pointers, "-DLIKE_PYTHON"]), "python3.12");
+        let mut samples = record(&dir, mode, &python, &["150"]);
+        fs::remove_file(format!("/tmp/perf-{}.map", samples[0].pid)).unwrap();
+        samples.retain(|sample| sample.has("callback"));
+        assert!(samples.len() > 50, "{}", samples.len());
+        for sample in samples {
+            let stack = own_stack(&sample, "/python3.12");
+            assert!(!sample.cut && stack.starts_with("_start main calls_"), "{}", sample.json);
+        }
     }
 }
 

@@ -11,7 +11,10 @@
 
 #include "burn.h"
 
-#if defined(__x86_64__)
+#if defined(__x86_64__) && defined(LIKE_PYTHON)
+// sub $8,%rsp; call *%rdi; add $8,%rsp; ret
+static const unsigned char CODE[] = {0x48, 0x83, 0xec, 0x08, 0xff, 0xd7, 0x48, 0x83, 0xc4, 0x08, 0xc3};
+#elif defined(__x86_64__)
 // push %rbp; mov %rsp,%rbp; call *%rdi; pop %rbp; ret
 static const unsigned char CODE[] = {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3};
 #else
@@ -23,7 +26,11 @@ static void (*code)(void (*)(void));
 static char path[64];
 static int ms;
 
+#ifdef LIKE_PYTHON
+FUNCTION void callback(void) { SPIN(100) }
+#else
 FUNCTION void callback(void) {}
+#endif
 FUNCTION void calls_first(void) { FOR_MS(ms) for (int i = 0; i < 100000; i++) code(callback); }
 FUNCTION void calls_second(void) { FOR_MS(ms) for (int i = 0; i < 100000; i++) code(callback); }
 

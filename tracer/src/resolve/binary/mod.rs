@@ -38,6 +38,8 @@ pub struct Binary {
     pub serial: u64,
     pub path: Name,
     pub build_id: Vec<u8>,
+    /// Its name is that of CPython's interpreter or library.
+    pub is_python: bool,
     /// `None` when the file could not be found or read.
     pub elf: Option<Elf>,
     /// Where to look for debug files: the process's root and ours.
@@ -64,8 +66,10 @@ impl Binary {
 
     /// A binary of which only the path and perhaps the build id are known.
     pub fn opaque(path: Name, build_id: Vec<u8>) -> Self {
+        let file = path.as_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         Self {
             serial: unique(),
+            is_python: file.strip_prefix(b"lib").unwrap_or(file).starts_with(b"python"),
             path,
             build_id,
             elf: None,

@@ -41,9 +41,10 @@ impl Walk<'_> {
         let (mut pc, mut left, mut sp) = (Pc::exact(leaf), Left::BySignal, self.stack.start);
         frames.push(pc);
         let Some(mut code) = self.layout.code.entry(leaf) else { return Some(Cut::BadFrame) };
+        let mut callee_code = None;
         while frames.len() - first < MAX_FRAMES {
             let fp = self.registers.get(arch.fp);
-            left = match self.step(code.1, pc, sp, left) {
+            left = match self.step(code.1, pc, sp, left, callee_code) {
                 Ok(Left::Root) => return None,
                 Ok(left) => left,
                 Err(Cut::CopyTooSmall) => return self.follow_chain(pc, first_fp.zip(fp), frames),
@@ -68,6 +69,7 @@ impl Walk<'_> {
             sp = self.registers.get(arch.sp).or(fp).unwrap_or(sp);
             pc = Pc { address: address & arch.address_mask, is_return: !is_signal };
             self.registers.set(arch.pc, Some(pc.address));
+            callee_code = Some(code.1);
             if !code.0.contains(&pc.instruction()) {
                 code = match self.layout.code.entry(pc.instruction()) {
                     Some(code) => code,
@@ -82,7 +84,14 @@ impl Walk<'_> {
 
     /// Turns the registers into those of the caller. `sp` is at most the frame's stack pointer.
     #[inline]
-    fn step(&mut self, code: &Code, pc: Pc, sp: u64, callee: Left) -> Result<Left, Cut> {
+    fn step(
+        &mut self,
+        code: &Code,
+        pc: Pc,
+        sp: u64,
+        callee: Left,
+        callee_code: Option<&Code>,
+    ) -> Result<Left, Cut> {
         let shape = match code {
             Code::File(file) => match self.rules.get(file, pc) {
                 Rule::Root => return Ok(Left::Root),
@@ -94,6 +103,7 @@ impl Walk<'_> {
                 // Stubs that end in a computed jump, as an interpreter's do, often have no frame.
                 Rule::Unknown => self.is_just_called(pc, sp).then_some(JUST_CALLED),
             },
+            Code::Generated if self.is_python_trampoline(sp, callee_code) => Some(PYTHON_TRAMPOLINE),
             Code::Generated => self.generated_shape(pc, sp),
         };
         if let Some(Shape::Frameless { return_address, saved_fp }) = shape {
@@ -143,6 +153,17 @@ impl Walk<'_> {
         !pc.is_return
             && self.arch.link.is_none()
             && self.stack.read(sp).is_ok_and(|it| self.is_return_address(it))
+    }
+
+    /// With `-X perf`, CPython calls itself through a stub for each Python function. In 3.12 and 3.13 for x86-64
+    /// that pads the stack by a word and keeps no frame pointer.
+    fn is_python_trampoline(&self, sp: u64, callee: Option<&Code>) -> bool {
+        let Some(Code::File(callee)) = callee else { return false };
+        let caller = || self.layout.code.get(self.stack.read(sp.wrapping_add(8)).ok()?.wrapping_sub(1));
+        callee.binary.is_python
+            && self.arch.link.is_none()
+            && self.registers.get(self.arch.fp) != Some(sp)
+            && matches!(caller(), Some(Code::File(caller)) if caller.binary.serial == callee.binary.serial)
     }
 
     /// Generated code keeps frame pointers, but not yet in a prologue and no longer in an epilogue.
@@ -197,3 +218,4 @@ impl Walk<'_> {
 }
 
 const JUST_CALLED: Shape = Shape::Frameless { return_address: 0, saved_fp: None };
+const PYTHON_TRAMPOLINE: Shape = Shape::Frameless { return_address: 8, saved_fp: None };
