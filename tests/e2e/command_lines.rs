@@ -66,6 +66,7 @@ fn none_is_stored_unasked(mode: Mode) {
     let dir = build(mode, &[]);
     assert_eq!(toucher_rows(&dir, "tracer.data"), [(Value::Null, json!(3000)), (Value::Null, json!(1000))]);
     assert!(!dir.read("tracer.data").windows(11).any(|bytes| bytes == b"touch=1000\0"));
+    dir.tracer(["report"]).ok().stdout_has("several processes; `--sort pid`");
     dir.tracer(["report", "--sort", "pid"]).ok().stdout_has("named faults; `tracer record --command-lines`");
 }
 

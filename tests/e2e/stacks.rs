@@ -217,6 +217,7 @@ fn check_node(dir: &Scratch, mode: Mode) {
     let samples = record(dir, mode, &tool("node"), &["--perf-basic-prof", "-e", script]);
     fs::remove_file(format!("/tmp/perf-{}.map", samples[0].pid)).unwrap();
     check_share("node", &samples, 0.94);
+    dir.tracer(["report"]).ok().stdout_has("--interpreted-frames-native-stack");
     // Only compiled functions have code of their own, and this one is hot enough.
     assert!(samples.iter().any(|sample| sample.leaf().is_some_and(|name| name.contains("fibonacci"))));
 }

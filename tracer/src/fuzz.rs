@@ -67,7 +67,12 @@ fn view(file: &[u8]) -> anyhow::Result<()> {
     match crc32fast::hash(file) % 5 {
         choice @ (0 | 1) => script::write(source, origin, choice == 0, out)?,
         choice @ (2 | 3) => {
-            let options = Options { keys: vec![Key::Comm, Key::Symbol], tree: choice == 2, rows: Some(25) };
+            let options = Options {
+                keys: vec![Key::Comm, Key::Symbol],
+                by_total: false,
+                tree: choice == 2,
+                rows: Some(25),
+            };
             let report = Report::read(source, origin, options)?;
             json::write_line(out, &report.json())?;
             report.write_text(out)?;

@@ -7,9 +7,7 @@ const FILTER: &str = "use --filter, as in --filter 'pid == 812 || comm == \"ngin
 fn advice(command: &str, word: &str) -> Option<&'static str> {
     Some(match (command, word) {
         ("report", "-g" | "--call-graph") => "--tree shows callers and callees",
-        ("report", "--children" | "--no-children" | "-n") => {
-            "every report has self and total shares, and counts"
-        }
+        ("report", "--no-children" | "-n") => "every report has self and total shares, and counts",
         ("report" | "script", "--pid" | "--tid" | "--comms" | "--cpu" | "-c" | "-C") => FILTER,
         ("script", "-F" | "--fields") => "--json gives every field, for jq to pick from",
         ("record", "--overwrite") => "--keep 30s holds the latest history in memory",

@@ -21,6 +21,10 @@ pub struct Args {
     #[arg(short, long, value_name = "KEYS", value_delimiter = ',', value_parser = key, default_value = "symbol")]
     sort: Vec<Key>,
 
+    /// Rank rows by their total share, callees included, and not by their own
+    #[arg(long, alias = "children")]
+    total: bool,
+
     /// Show the tree of calls, from the roots down
     #[arg(long)]
     tree: bool,
@@ -53,7 +57,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut source = args.input.open()?;
     let origin = args.input.origin(&*source);
     let rows = args.rows.or((!args.json).then_some(SCREEN_ROWS));
-    let report = Report::read(&mut *source, origin, Options { keys: args.sort, tree: args.tree, rows })?;
+    let report = Report::read(
+        &mut *source,
+        origin,
+        Options { keys: args.sort, by_total: args.total, tree: args.tree, rows },
+    )?;
     let mut out = BufWriter::new(io::stdout().lock());
     if args.json { json::write_line(&mut out, &report.json()) } else { report.write_text(&mut out) }?;
     out.flush()?;

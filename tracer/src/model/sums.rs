@@ -89,6 +89,9 @@ pub struct Ledger {
     gap_slack: u64,
     marks: Vec<Mark>,
     marks_left_out: u64,
+    samples: u64,
+    /// How many of them came before the last count of the target's CPU time.
+    charged_samples: u64,
 }
 
 impl Ledger {
@@ -105,6 +108,7 @@ impl Ledger {
                     let host = batch.tables[sample.thread].host;
                     let cell = Cell { host, cpu: Some(sample.cpu), event: Some(sample.event) };
                     let tally = self.cells.entry(cell).or_default();
+                    self.samples += 1;
                     tally.written += 1;
                     tally.late += u64::from(sample.late);
                     tally.weight = tally.weight.saturating_add(sample.period);
@@ -125,6 +129,9 @@ impl Ledger {
         let cell = Cell { host, cpu, event };
         let sum = &mut self.cells.entry(cell).or_default().counters[counter as usize];
         *sum = sum.saturating_add(amount);
+        if counter == Counter::TargetCpuNs {
+            self.charged_samples = self.samples;
+        }
         if amount > 0 && matches!(counter, Counter::Lost | Counter::LostSideband | Counter::Throttled) {
             self.gaps.push(Gap { counter, cell, from: since.min(time), to: time, amount });
             if self.gaps.len() > MOST_GAPS.max(2 * self.joined_gaps) {
@@ -133,6 +140,12 @@ impl Ledger {
                 self.joined_gaps = self.gaps.len();
             }
         }
+    }
+
+    /// Whether the target's CPU time was counted for nearly as long as it was sampled. It is counted once a second,
+    /// so a snapshot, a range of time or a cut file lacks the last of it.
+    pub fn cpu_time_is_current(&self) -> bool {
+        self.samples - self.charged_samples <= self.samples / 20
     }
 
     /// The sums over all events and CPUs.

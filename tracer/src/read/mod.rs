@@ -13,7 +13,7 @@ use std::io::{self, IsTerminal, Read};
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 
 pub use self::dump::dump;
 pub use self::join::merge;
@@ -50,6 +50,15 @@ fn cannot_read(path: &Path) -> String {
     }
 }
 
+fn explain(error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        io::ErrorKind::PermissionDenied => {
+            anyhow!("{error}; a recording is private until its owner shares it, as with `chmod a+r`")
+        }
+        _ => error.into(),
+    }
+}
+
 enum Opened {
     /// A single file that is not a perf.data, with its size if it is a regular file.
     Ours(Stream, Option<u64>),
@@ -62,7 +71,7 @@ impl Opened {
             true => File::from(io::stdin().as_fd().try_clone_to_owned()?),
             false if import::recognises_folder(path) => return import::open_folder(path).map(Self::Other),
             false if path.is_dir() => return join::open_folder(path).map(Self::Other),
-            false => File::open(path)?,
+            false => File::open(path).map_err(explain)?,
         };
         ensure!(!file.is_terminal(), "it is a terminal; name a recording, or pipe one in");
         let metadata = file.metadata()?;

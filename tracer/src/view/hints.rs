@@ -4,8 +4,11 @@ use crate::model::{Batch, Description, Mode, ModuleKind};
 
 const PYTHON: &str =
     "Python shows as its interpreter's C functions; from 3.12, `python3 -X perf` adds its own";
-const GENERATED: &str =
-    "generated code has no names; have its runtime write a perf map, as `node --perf-basic-prof` does";
+const GENERATED: &str = "generated code has no names; have its runtime write a perf map, as \
+                         `node --perf-basic-prof --interpreted-frames-native-stack` does";
+const NODE_FLAG: &str = "--interpreted-frames-native-stack";
+const INTERPRETED: &str = "JavaScript functions that are not compiled show as InterpreterEntryTrampoline, unless \
+                           node runs with --interpreted-frames-native-stack";
 
 #[derive(Debug, Default)]
 pub struct Hints {
@@ -14,6 +17,7 @@ pub struct Hints {
     has_python: bool,
     has_generated_code: bool,
     has_generated_names: bool,
+    has_interpreted_javascript: bool,
 }
 
 impl Hints {
@@ -26,12 +30,19 @@ impl Hints {
             && tables.modules()[modules..].iter().any(|module| module.kind == ModuleKind::Jit);
         for symbol in &tables.symbols()[symbols..] {
             self.has_python |= symbol.name.as_bytes() == b"_PyEval_EvalFrameDefault";
+            self.has_interpreted_javascript |=
+                symbol.name.as_bytes().ends_with(b"InterpreterEntryTrampoline")
+                    && description.command_line.iter().all(|word| word.as_bytes() != NODE_FLAG.as_bytes());
             self.has_generated_names |= tables[symbol.module].kind == ModuleKind::Jit;
         }
     }
 
     pub fn sentences(&self) -> impl Iterator<Item = String> {
-        let hints = [(self.has_python, PYTHON), (self.has_generated_code, GENERATED)];
-        hints.into_iter().filter(|hint| hint.0 && !self.has_generated_names).map(|hint| hint.1.into())
+        let hints = [
+            (!self.has_generated_names && self.has_python, PYTHON),
+            (!self.has_generated_names && self.has_generated_code, GENERATED),
+            (self.has_generated_names && self.has_interpreted_javascript, INTERPRETED),
+        ];
+        hints.into_iter().filter(|hint| hint.0).map(|hint| hint.1.into())
     }
 }

@@ -75,6 +75,8 @@ pub fn of_recording(description: &Description, ledger: &Ledger, end: Timestamp) 
     let mut sentences = Vec::new();
     if let (Some(sampled), charged @ LEAST_CPU_NS..) =
         (sampled_cpu_ns(description, ledger), total.count(Counter::TargetCpuNs))
+        && ledger.cpu_time_is_current()
+        && cpu_time_event(description).is_some_and(|(id, _)| ledger.event(id).count(Counter::Filtered) == 0)
     {
         let part = percent(share(sampled, charged));
         let excess = match share(sampled, charged) > 1.1 {

@@ -33,8 +33,8 @@ impl Report {
                 "off_cpu_ns": thread.off_cpu.weight,
                 "runnable_ns": thread.runnable_ns,
                 "waits": thread.off_cpu.samples,
-                "waker_tid": thread.waker.map(|(tid, _)| tid),
-                "waker_ns": thread.waker.map(|(_, ns)| ns),
+                "waker_tid": thread.wakers.first().map(|waker| waker.tid),
+                "waker_ns": thread.wakers.first().map(|waker| waker.ns),
             });
             summary.with_host(thread.host, entry)
         });

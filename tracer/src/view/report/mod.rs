@@ -36,6 +36,8 @@ pub enum Key {
 #[derive(Clone, Debug)]
 pub struct Options {
     pub keys: Vec<Key>,
+    /// A tree is ranked so in any case.
+    pub by_total: bool,
     pub tree: bool,
     /// The most rows of a table, or paths of a tree. Not 0.
     pub rows: Option<usize>,
@@ -51,6 +53,7 @@ pub struct Report {
     summary: Summary,
     causes: Causes,
     hints: Hints,
+    has_several_processes: bool,
     options: Options,
     /// One for each event.
     listings: Vec<Listing>,
@@ -83,20 +86,31 @@ impl Report {
                 .map(|(id, _)| tree::listing(&profile, id, options.rows))
                 .collect()
         } else {
-            profile.rows().into_iter().map(|rows| Listing { rows, left_out: 0 }).collect()
+            profile.rows(options.by_total).into_iter().map(|rows| Listing { rows, left_out: 0 }).collect()
         };
         let threads = threads.map(Threads::finish).unwrap_or_default();
-        Ok(Self { summary, causes, hints, options, listings, threads })
+        Ok(Self {
+            summary,
+            causes,
+            hints,
+            has_several_processes: profile.has_several_processes,
+            options,
+            listings,
+            threads,
+        })
     }
 
     fn notes(&self) -> Vec<String> {
         let causes = self.causes.sentences(self.summary.origin);
-        let hints = self.hints.sentences().chain(self.namesakes());
+        let hints = self.hints.sentences().chain(self.on_processes());
         self.summary.missing().into_iter().chain(causes).chain(hints).collect()
     }
 
-    /// Advice for rows of several processes that only their pids tell apart.
-    fn namesakes(&self) -> Option<String> {
+    /// How to tell processes apart, if the rows do not.
+    fn on_processes(&self) -> Option<String> {
+        if self.has_several_processes && self.options.keys == [Key::Symbol] {
+            return Some("the samples are of several processes; `--sort pid` gives the share of each".into());
+        }
         let groups = || self.listings.iter().flat_map(|listing| self.shown(listing).0).map(|row| &row.group);
         if self.summary.description.mode == Mode::Imported || groups().any(|it| it.command_line.is_some()) {
             return None;

@@ -5,7 +5,8 @@ use rustc_hash::FxHashMap;
 use super::Key;
 use super::row::{Amount, Group, Row};
 use crate::model::{
-    Batch, CommandLine, Cpu, Description, EventId, EventKind, Memo, Name, StackId, Tables, ThreadId,
+    Batch, CommandLine, Cpu, Description, EventId, EventKind, HostId, Memo, Name, Pid, StackId, Tables,
+    ThreadId,
 };
 use crate::view::calls::{CallTree, Catalog, Grain, ROOT};
 use crate::view::wait::{self, WaitFields};
@@ -52,6 +53,8 @@ pub struct Profile {
     /// For each event that is charged to its [`wait::site`].
     waits: Vec<Option<WaitFields>>,
     epoch: u64,
+    first_process: Option<(HostId, Pid)>,
+    pub has_several_processes: bool,
     pub tree: CallTree,
     pub cells: Vec<Cell>,
     groups: Catalog<Group>,
@@ -80,6 +83,8 @@ impl Profile {
             by_code: keeps_tree || by_module || keys.contains(&Key::Symbol),
             waits: waits.collect(),
             epoch: 0,
+            first_process: None,
+            has_several_processes: false,
             tree: if keeps_tree { CallTree::merging(grain) } else { CallTree::new(grain) },
             cells: Vec::new(),
             groups: Catalog::default(),
@@ -121,6 +126,8 @@ impl Profile {
 
     fn enrol(&mut self, tables: &Tables, id: ThreadId) -> u32 {
         let thread = &tables[id];
+        let process = (thread.host, thread.pid);
+        self.has_several_processes |= *self.first_process.get_or_insert(process) != process;
         let by = |key| self.keys.contains(&key);
         let group = self.groups.id(&Group {
             host: by(Key::Host).then_some(thread.host),
@@ -218,7 +225,7 @@ impl Profile {
     }
 
     /// The flat rows of each event, the heaviest first.
-    pub fn rows(&mut self) -> Vec<Vec<Row>> {
+    pub fn rows(&mut self, by_total: bool) -> Vec<Vec<Row>> {
         self.fold();
         let mut details = FxHashMap::default();
         for (&(key, detail), amount) in &self.detail_weights {
@@ -239,7 +246,8 @@ impl Profile {
         }
         for rows in &mut rows {
             rows.sort_unstable_by(|a, b| {
-                let by_weight = (b.own.weight, b.total.weight).cmp(&(a.own.weight, a.total.weight));
+                let weights = |row: &Row| row.ranks(by_total).map(|amount| amount.weight);
+                let by_weight = weights(b).cmp(&weights(a));
                 by_weight.then_with(|| (&a.function, &a.group).cmp(&(&b.function, &b.group)))
             });
         }

@@ -41,3 +41,10 @@ pub struct Row {
     /// In a tree, the number of rows above this one on its path.
     pub depth: usize,
 }
+
+impl Row {
+    /// What ranks it, and then what breaks a tie.
+    pub fn ranks(&self, by_total: bool) -> [Amount; 2] {
+        if by_total { [self.total, self.own] } else { [self.own, self.total] }
+    }
+}

@@ -17,7 +17,7 @@ fn recording() -> Fixture {
 }
 
 fn report(mut fixture: Fixture, keys: &[Key], tree: bool, rows: Option<usize>) -> Report {
-    Report::read(&mut fixture, at(0), Options { keys: keys.into(), tree, rows }).unwrap()
+    Report::read(&mut fixture, at(0), Options { keys: keys.into(), by_total: false, tree, rows }).unwrap()
 }
 
 fn text(report: &Report) -> String {
@@ -51,13 +51,22 @@ fn shares_are_weighted_by_period_and_recursion_counts_once() {
 }
 
 #[test]
+fn callers_come_first_by_total() {
+    let options = Options { keys: vec![Key::Symbol], by_total: true, tree: false, rows: None };
+    let report = Report::read(&mut recording(), at(0), options).unwrap();
+    assert_eq!(rows(&report, 0, "symbol")[..3], ["main 0 100", "walk 0 75", "hot 60 60"]);
+    let text = text(&report);
+    assert!(text.find(" main") < text.find(" nap") && text.find(" walk") < text.find(" hot"), "{text}");
+}
+
+#[test]
 fn sums_carry_over_from_one_epoch_to_the_next() {
     let mut profile = Profile::new(&recording().description, &[Key::Symbol], false);
     profile.add(&recording().batch);
     let mut later = Fixture::new();
     later.sample(CLOCK, 9, 50, "other;cold");
     profile.add(&later.batch);
-    let top = &profile.rows()[0][0];
+    let top = &profile.rows(false)[0][0];
     assert_eq!(top.function.as_ref().unwrap().name, "cold".into());
     assert_eq!((top.own.weight, top.own.samples, top.total.weight), (75_000_000, 2, 75_000_000));
 }
@@ -94,6 +103,33 @@ fn preemption_is_told_from_sleep() {
     let report = report(fixture, &[Key::Symbol], false, None);
     assert_eq!(rows(&report, 1, "detail"), ["nanosleep 400 400", "[preempted] 30 30", "- 0 430"]);
     assert_eq!(report.json()["threads"][1]["runnable_ns"], 30_000_000);
+}
+
+#[test]
+fn the_three_greatest_wakers_are_named() {
+    let mut fixture = recording();
+    let (placement, kind) = (Placement::Fixed, FieldKind::Integer { signed: false });
+    fixture.description.events[1].fields =
+        vec![Field { name: "waker_tid".into(), offset: 0, size: 1, placement, kind }];
+    for (waker, ms) in [(10, 30), (77, 50), (78, 5), (10, 30), (79, 6)] {
+        let payload = fixture.batch.push_payload(&[waker]);
+        fixture.sample(WAIT, 600, ms, "main;lock").payload = payload;
+    }
+    let text = text(&report(fixture, &[Key::Symbol], false, None));
+    assert!(text.contains("app 10 (60.0 ms), 77 (50.0 ms), 79 (6.00 ms)\n"), "{text}");
+}
+
+#[test]
+fn cpu_time_is_compared_only_with_all_the_samples_of_its_time() {
+    let is_compared = |spoil: fn(&mut Fixture)| {
+        let mut fixture = recording();
+        fixture.count(Counter::TargetCpuNs, 0, 600, 200_000_000);
+        spoil(&mut fixture);
+        text(&report(fixture, &[Key::Symbol], false, None)).contains("of CPU time")
+    };
+    assert!(is_compared(|_| ()));
+    assert!(!is_compared(|fixture| _ = fixture.sample(CLOCK, 900, 300, "main")));
+    assert!(!is_compared(|fixture| fixture.count(Counter::Filtered, 0, 600, 1).event = Some(CLOCK)));
 }
 
 #[test]

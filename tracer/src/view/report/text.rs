@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use super::row::{Amount, Row};
-use super::{Report, tree};
+use super::threads::Waker;
+use super::{Key, Options, Report, tree};
 use crate::model::{Event, EventId, EventKind, printable};
 use crate::text::human::{count, counted, duration, percent, share};
 use crate::view::missing::{self, cpu_time_event, nanoseconds};
@@ -93,7 +94,7 @@ impl Report {
                 table.push(numbers.chain(self.label_cells(row)).chain(rest));
             }
         }
-        finish(&table, rows.len(), left_out, out)
+        finish(&table, rows.len(), left_out, self.other_ranking(), out)
     }
 
     fn side_by_side(&self, on: EventRef<'_>, off: EventRef<'_>, out: &mut dyn Write) -> io::Result<()> {
@@ -107,15 +108,14 @@ impl Report {
         }
         // Rows rank by their share of either side. By time alone, idle threads would push out all that runs.
         let wholes = [on, off].map(|(id, _)| self.summary.ledger.event(id).weight);
-        let rank = |sides: &[Option<&Row>; 2], amount: fn(&Row) -> Amount| {
-            let shares = sides
-                .iter()
-                .zip(wholes)
-                .filter_map(|(row, whole)| Some(share(amount((*row)?).weight, whole)));
+        let rank = |sides: &[Option<&Row>; 2], place: usize| {
+            let shares = sides.iter().zip(wholes).filter_map(|(row, whole)| {
+                Some(share((*row)?.ranks(self.options.by_total)[place].weight, whole))
+            });
             (shares.sum::<f64>() * 1e15) as u64
         };
         let mut pairs: Vec<_> = joined.into_values().collect();
-        pairs.sort_by_cached_key(|sides| Reverse((rank(sides, |row| row.own), rank(sides, |row| row.total))));
+        pairs.sort_by_cached_key(|sides| Reverse((rank(sides, 0), rank(sides, 1))));
 
         let titles = ["On CPU", "Self", "Total", "Off CPU", "Self", "Total"];
         let mut table = Table::default().numbers(titles).texts(GROUP_TITLES);
@@ -133,7 +133,13 @@ impl Report {
             let line = sides.iter().flatten().take(1).map(|row| command_line(row));
             table.push(numbers.chain(labels).chain(details).chain(line));
         }
-        finish(&table, pairs.len(), left_out, out)
+        finish(&table, pairs.len(), left_out, self.other_ranking(), out)
+    }
+
+    /// A function that only calls others, as those of a script do, is among the rows that are left out.
+    fn other_ranking(&self) -> &'static str {
+        let Options { keys, by_total, tree, .. } = &self.options;
+        if keys.contains(&Key::Symbol) && !by_total && !tree { ", and --total ranks by total" } else { "" }
     }
 
     fn thread_times(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -141,7 +147,8 @@ impl Report {
             return Ok(());
         }
         let titles = ["Wall", "On CPU", "Off CPU", "Runnable", "Waits", "Pid", "Tid"];
-        let mut table = Table::default().numbers(titles).texts(["Host", "Command", "Woken by"]);
+        let mut table =
+            Table::default().numbers(titles).texts(["Host", "Command", "Woken by (waiting ended)"]);
         let (threads, left_out) = self.first(&self.threads);
         for thread in threads {
             let host = self.summary.description.merged_host(thread.host);
@@ -155,11 +162,11 @@ impl Report {
                 thread.tid.to_string(),
                 host.map(|name| name.lossy().into()).unwrap_or_default(),
                 thread.comm.lossy().into(),
-                thread.waker.map(|(tid, ns)| format!("{tid}, after {}", duration(ns))).unwrap_or_default(),
+                thread.wakers.iter().map(waker).collect::<Vec<_>>().join(", "),
             ]);
         }
         writeln!(out, "\nThreads (runnable is the time off the CPU that was spent waiting for one)")?;
-        finish(&table, threads.len(), left_out, out)
+        finish(&table, threads.len(), left_out, "", out)
     }
 
     /// Under [`GROUP_TITLES`], then the object and the function.
@@ -192,11 +199,15 @@ impl Report {
     }
 }
 
+fn waker(Waker { tid, comm, ns }: &Waker) -> String {
+    format!("{} {tid} ({})", comm.lossy(), duration(*ns)).trim_start().into()
+}
+
 fn command_line(row: &Row) -> String {
     row.group.command_line.as_ref().map(ToString::to_string).unwrap_or_default()
 }
 
-fn finish(table: &Table, shown: usize, left_out: usize, out: &mut dyn Write) -> io::Result<()> {
+fn finish(table: &Table, shown: usize, left_out: usize, advice: &str, out: &mut dyn Write) -> io::Result<()> {
     if shown > 0 {
         writeln!(out)?;
     }
@@ -204,7 +215,7 @@ fn finish(table: &Table, shown: usize, left_out: usize, out: &mut dyn Write) -> 
     if left_out > 0 {
         writeln!(
             out,
-            "  and {}; --rows N or --rows all shows more",
+            "  and {}; --rows N or --rows all shows more{advice}",
             counted(left_out as u64, "lighter row")
         )?;
     }

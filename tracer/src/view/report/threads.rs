@@ -10,6 +10,18 @@ use crate::view::calls::Catalog;
 use crate::view::missing::{cpu_time_event, nanoseconds};
 use crate::view::wait::WaitFields;
 
+/// Those who wait for a lock hand it on to each other, so its slow holder is often not the first.
+const MOST_WAKERS: usize = 3;
+
+#[derive(Clone, Debug)]
+pub struct Waker {
+    pub tid: Tid,
+    /// Empty for a thread that was not recorded.
+    pub comm: Name,
+    /// All the waiting that it ended.
+    pub ns: u64,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct ThreadTime {
     pub host: HostId,
@@ -23,8 +35,8 @@ pub struct ThreadTime {
     pub off_cpu: Amount,
     /// The part of `off_cpu` in which the thread could have run: preempted, or woken and waiting for a CPU.
     pub runnable_ns: u64,
-    /// The thread that ended most of `off_cpu`, and how much of it.
-    pub waker: Option<(Tid, u64)>,
+    /// The threads that ended most of `off_cpu`, the greatest first.
+    pub wakers: Vec<Waker>,
 }
 
 impl ThreadTime {
@@ -78,7 +90,6 @@ impl Threads {
                 if let Some(waker) = self.fields.waker(batch.payload(sample)) {
                     let ns = self.woken_ns.entry((slot, waker)).or_default();
                     *ns = ns.saturating_add(sample.period);
-                    time.waker = time.waker.filter(|&(_, most)| most >= *ns).or(Some((waker, *ns)));
                 }
             } else {
                 time.on_cpu += amount;
@@ -92,6 +103,16 @@ impl Threads {
             (time.host, time.pid, time.tid) = ids;
             let Amount { weight, samples } = time.on_cpu;
             time.on_cpu_ns = self.on_cpu.as_ref().and_then(|(_, event)| nanoseconds(event, samples, weight));
+        }
+        let names: FxHashMap<_, _> =
+            self.times.iter().map(|it| ((it.host, it.tid), it.comm.clone())).collect();
+        let mut woken: Vec<_> = self.woken_ns.into_iter().collect();
+        woken.sort_unstable_by_key(|&((_, tid), ns)| (Reverse(ns), tid));
+        for ((slot, tid), ns) in woken {
+            let ThreadTime { host, wakers, .. } = &mut self.times[slot];
+            if wakers.len() < MOST_WAKERS {
+                wakers.push(Waker { tid, comm: names.get(&(*host, tid)).cloned().unwrap_or_default(), ns });
+            }
         }
         self.times.sort_by_key(|time| Reverse((time.on_cpu_ns, time.off_cpu.weight)));
         self.times
