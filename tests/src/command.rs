@@ -31,8 +31,17 @@ impl Cmd {
         command.stdin(Stdio::null()).stdout(share(&stdout)).stderr(share(&stderr)).process_group(0);
         // Running the tests under sudo must not change who owns the recordings.
         command.env_remove("SUDO_UID").env_remove("SUDO_GID").env_remove("SUDO_USER");
-        // SAFETY: the closure makes one system call. It ends the child when the test run is interrupted.
-        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+        // SAFETY: the closure makes only system calls.
+        unsafe {
+            command.pre_exec(|| {
+                // A run in the background, or under nohup, hands down ignored signals.
+                for signal in [libc::SIGINT, libc::SIGHUP] {
+                    libc::signal(signal, libc::SIG_DFL);
+                }
+                // This ends the child when the test run is interrupted.
+                Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
+            })
+        };
         Self { command, stdout, stderr, timeout: PATIENCE }
     }
 

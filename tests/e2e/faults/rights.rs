@@ -180,7 +180,9 @@ fn hidden_kernel_addresses_are_said(mode: Mode) {
         let _level = Setting::sysctl("kernel.kptr_restrict", level);
         let record =
             dir.record(mode).args(EVERY_FAULT).arg("-g").arg(workload("faults")).arg("kernel=20").ok();
-        assert_eq!(record.stderr.matches("kptr_restrict").count(), usize::from(is_hidden), "{record}");
+        let warnings =
+            record.stderr.lines().filter(|it| it.contains("warning:") && it.contains("kptr_restrict"));
+        assert_eq!(warnings.count(), usize::from(is_hidden), "{record}");
         let mut samples = dir.samples(FILE);
         samples.retain(|sample| sample.stack[0].kernel && sample.has("cause_faults"));
         assert!(samples.len() >= 20 && samples.iter().all(|sample| sample.leaf().is_none() == is_hidden));
