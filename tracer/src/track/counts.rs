@@ -8,6 +8,8 @@ use crate::model::{Count, Counter, Cpu, EventId, Timestamp};
 pub struct Counts {
     amounts: FxHashMap<(Counter, Option<Cpu>, Option<EventId>), u64>,
     pub since: Timestamp,
+    /// The target's CPU time is read less often than counts are taken, so its count covers longer.
+    pub cpu_time_since: Timestamp,
 }
 
 impl Counts {
@@ -19,10 +21,33 @@ impl Counts {
     /// What was added since the last call.
     pub fn take(&mut self, time: Timestamp) -> Vec<Count> {
         let since = std::mem::replace(&mut self.since, time).min(time);
+        let cpu_time_since = self.cpu_time_since.min(time);
+        if self.amounts.contains_key(&(Counter::TargetCpuNs, None, None)) {
+            self.cpu_time_since = time;
+        }
         let mut amounts: Vec<_> = self.amounts.drain().filter(|(_, amount)| *amount != 0).collect();
         amounts.sort_unstable();
-        let count =
-            |((counter, cpu, event), amount)| Count { since, cpu, event, ..Count::at(time, counter, amount) };
+        let count = |((counter, cpu, event), amount)| {
+            let since = if counter == Counter::TargetCpuNs { cpu_time_since } else { since };
+            Count { since, cpu, event, ..Count::at(time, counter, amount) }
+        };
         amounts.into_iter().map(count).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cpu_time_covers_all_since_it_was_last_read() {
+        let mut counts = Counts::default();
+        counts.add(Counter::TargetCpuNs, None, None, 0);
+        counts.take(Timestamp(10));
+        counts.take(Timestamp(20));
+        counts.add(Counter::Idle, None, None, 1);
+        counts.add(Counter::TargetCpuNs, None, None, 1);
+        let spans: Vec<_> = counts.take(Timestamp(30)).iter().map(|it| (it.counter, it.since.0)).collect();
+        assert_eq!(spans, [(Counter::Idle, 20), (Counter::TargetCpuNs, 10)]);
     }
 }

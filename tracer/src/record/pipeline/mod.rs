@@ -86,6 +86,7 @@ impl Course {
                         self.tracker.zero_cpu_time();
                     }
                     self.tracker.start(time);
+                    self.intake.counts.cpu_time_since = time;
                 }
                 Order::Stop(mut unfinished) => {
                     self.open_calls = std::mem::take(&mut unfinished.calls);

@@ -1,5 +1,6 @@
 //! Which code is where in one process, at one time.
 
+use std::fs::File;
 use std::sync::{Arc, Mutex};
 
 use crate::model::{Address, FileOffset, Pid, RawMapping};
@@ -71,6 +72,11 @@ impl Code {
 impl Layout {
     pub fn new(live_pid: Option<Pid>) -> Arc<Self> {
         Arc::new(Self { version: unique(), live_pid, ..Self::default() })
+    }
+
+    /// The process's memory as it is now.
+    pub fn memory(&self) -> Option<File> {
+        File::open(format!("/proc/{}/mem", self.live_pid?)).ok()
     }
 
     pub fn edit(layout: &mut Arc<Self>) -> &mut Self {

@@ -270,10 +270,7 @@ impl Processes {
 
     /// The tables were replaced.
     pub fn forget_ids(&mut self) {
-        for process in self.processes.values_mut() {
-            process.space = None;
-            process.threads.values_mut().for_each(|thread| thread.id = None);
-        }
+        self.processes.values_mut().for_each(Process::forget_ids);
     }
 
     /// Frees what nothing after `time` can need.

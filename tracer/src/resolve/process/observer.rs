@@ -107,6 +107,7 @@ impl Observer {
         }
         if self.wants_command_lines && process.command_line.is_empty() {
             process.command_line = procfs::command_line(tid);
+            process.forget_ids();
         }
         for MapsLine { mapping, .. } in lines.iter().filter(|line| line.is_executable) {
             let code = self.code(tid, taken, mapping);

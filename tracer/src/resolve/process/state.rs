@@ -46,6 +46,12 @@ impl Process {
         }
     }
 
+    /// Its next sighting enters it in the tables afresh.
+    pub fn forget_ids(&mut self) {
+        self.space = None;
+        self.threads.values_mut().for_each(|thread| thread.id = None);
+    }
+
     #[inline]
     pub fn lacks_layout_at(&self, time: Timestamp) -> bool {
         matches!(self.knowledge, Knowledge::Lacking(from) if from <= time)

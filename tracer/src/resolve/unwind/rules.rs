@@ -1,5 +1,7 @@
 //! Decides how to leave the frame at each place in a binary, and remembers it for all processes.
 
+use std::os::unix::fs::FileExt;
+
 use gimli::UnwindContext;
 use rustc_hash::FxHashMap;
 
@@ -8,13 +10,15 @@ use super::machine::Pc;
 use super::row::Row;
 use super::x86_scan::Shape;
 use crate::resolve::binary::{Binary, Elf};
-use crate::resolve::process::MappedFile;
+use crate::resolve::process::{Layout, MappedFile};
 
 /// A cache that is this full starts again, which keeps memory flat. It is a hash table's full load.
 const MAX_CACHED: usize = 28_672;
 /// How far from a program's entry point its first function is taken to reach.
 const ENTRY_CODE: u64 = 64;
 pub const CODE_WINDOW: u64 = 512;
+/// `add $8,%rsp; ret`
+const PYTHON_TRAMPOLINE_END: [u8; 5] = [0x48, 0x83, 0xc4, 0x08, 0xc3];
 
 pub enum Rule {
     Root,
@@ -31,6 +35,8 @@ pub struct Rules {
     arch: &'static Arch,
     rules: FxHashMap<Key, Rule>,
     calls: FxHashMap<Key, bool>,
+    /// By the version of a layout, and an address.
+    trampolines: FxHashMap<(u64, u64), bool>,
     context: Box<UnwindContext<usize>>,
 }
 
@@ -47,7 +53,8 @@ fn linked(file: &MappedFile, pc: Pc) -> Option<(&Elf, Pc)> {
 
 impl Rules {
     pub fn new(arch: &'static Arch) -> Self {
-        Self { arch, rules: FxHashMap::default(), calls: FxHashMap::default(), context: Box::default() }
+        let (rules, calls, trampolines, context) = Default::default();
+        Self { arch, rules, calls, trampolines, context }
     }
 
     #[inline]
@@ -74,6 +81,19 @@ impl Rules {
                 let before = elf.read_at(pc.address.wrapping_sub(8), 8);
                 before.is_ok_and(|code| (arch.ends_with_call)(&code)) || is_sigreturn(arch, elf, pc.address)
             })
+        })
+    }
+
+    /// False if the process still lives, and has other code at `address`.
+    pub fn may_end_python_trampoline(&mut self, layout: &Layout, address: u64) -> bool {
+        if self.trampolines.len() >= MAX_CACHED {
+            self.trampolines.clear();
+        }
+        *self.trampolines.entry((layout.version, address)).or_insert_with(|| {
+            let mut code = [0; _];
+            let is_read =
+                layout.memory().is_some_and(|memory| memory.read_exact_at(&mut code, address).is_ok());
+            !is_read || code == PYTHON_TRAMPOLINE_END
         })
     }
 }

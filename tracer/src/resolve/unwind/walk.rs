@@ -1,7 +1,6 @@
 //! Walks one user stack from leaf to root: by tables where there are any, else by machine code, else by frame
 //! pointers; and past the end of the copy, by the chain that the kernel walked.
 
-use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use super::arch::Arch;
@@ -103,7 +102,7 @@ impl Walk<'_> {
                 // Stubs that end in a computed jump, as an interpreter's do, often have no frame.
                 Rule::Unknown => self.is_just_called(pc, sp).then_some(JUST_CALLED),
             },
-            Code::Generated if self.is_python_trampoline(sp, callee_code) => Some(PYTHON_TRAMPOLINE),
+            Code::Generated if self.is_python_trampoline(pc, sp, callee_code) => Some(PYTHON_TRAMPOLINE),
             Code::Generated => self.generated_shape(pc, sp),
         };
         if let Some(Shape::Frameless { return_address, saved_fp }) = shape {
@@ -157,13 +156,14 @@ impl Walk<'_> {
 
     /// With `-X perf`, CPython calls itself through a stub for each Python function. In 3.12 and 3.13 for x86-64
     /// that pads the stack by a word and keeps no frame pointer.
-    fn is_python_trampoline(&self, sp: u64, callee: Option<&Code>) -> bool {
+    fn is_python_trampoline(&mut self, pc: Pc, sp: u64, callee: Option<&Code>) -> bool {
         let Some(Code::File(callee)) = callee else { return false };
         let caller = || self.layout.code.get(self.stack.read(sp.wrapping_add(8)).ok()?.wrapping_sub(1));
         callee.binary.is_python
             && self.arch.link.is_none()
             && self.registers.get(self.arch.fp) != Some(sp)
             && matches!(caller(), Some(Code::File(caller)) if caller.binary.serial == callee.binary.serial)
+            && self.rules.may_end_python_trampoline(self.layout, pc.address)
     }
 
     /// Generated code keeps frame pointers, but not yet in a prologue and no longer in an epilogue.
@@ -176,7 +176,7 @@ impl Walk<'_> {
             return None;
         }
         // The address may also be left over from an earlier call, which only the code can tell.
-        let memory = self.layout.live_pid.and_then(|pid| File::open(format!("/proc/{pid}/mem")).ok());
+        let memory = self.layout.memory();
         let read = |address| {
             let mut code = vec![0; CODE_WINDOW as usize];
             let len = memory.as_ref()?.read_at(&mut code, address).ok()?;

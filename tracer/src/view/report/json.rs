@@ -55,6 +55,8 @@ impl Report {
     fn row_json(&self, row: &Row, whole: u64) -> Value {
         let (group, function) = (&row.group, row.function.as_ref());
         let text = |name: &Name| Value::from(name.lossy());
+        // Repeated for each function of a process, it would be most of the report.
+        let command_line = group.command_line.as_ref().filter(|_| function.is_none());
         let members = [
             ("self", Some(share(row.own.weight, whole).into())),
             ("total", Some(share(row.total.weight, whole).into())),
@@ -71,7 +73,7 @@ impl Report {
             ("depth", self.options.tree.then(|| row.depth.into())),
             ("host", group.host.map(|host| self.host_name(host).into())),
             ("comm", group.comm.as_ref().map(text)),
-            ("command_line", group.command_line.as_ref().map(|line| line.words().collect())),
+            ("command_line", command_line.map(|line| line.words().collect())),
             ("pid", group.pid.map(|pid| pid.0.into())),
             ("tid", group.tid.map(|tid| tid.0.into())),
             ("cpu", group.cpu.map(|cpu| cpu.0.into())),

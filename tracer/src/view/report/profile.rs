@@ -5,8 +5,7 @@ use rustc_hash::FxHashMap;
 use super::Key;
 use super::row::{Amount, Group, Row};
 use crate::model::{
-    Batch, CommandLine, Cpu, Description, EventId, EventKind, HostId, Memo, Name, Pid, StackId, Tables,
-    ThreadId,
+    Batch, Cpu, Description, EventId, EventKind, HostId, Memo, Name, Pid, StackId, Tables, ThreadId,
 };
 use crate::view::calls::{CallTree, Catalog, Grain, ROOT};
 use crate::view::wait::{self, WaitFields};
@@ -58,7 +57,7 @@ pub struct Profile {
     pub tree: CallTree,
     pub cells: Vec<Cell>,
     groups: Catalog<Group>,
-    group_names: FxHashMap<u32, (Name, CommandLine)>,
+    group_names: FxHashMap<u32, Name>,
     group_of: Memo<ThreadId, u32>,
     /// For each [`Charge`].
     first_cell: [Memo<StackId, u32>; 3],
@@ -125,7 +124,7 @@ impl Profile {
     }
 
     fn enrol(&mut self, tables: &Tables, id: ThreadId) -> u32 {
-        let thread = &tables[id];
+        let (thread, line) = (&tables[id], tables.command_line(id));
         let process = (thread.host, thread.pid);
         self.has_several_processes |= *self.first_process.get_or_insert(process) != process;
         let by = |key| self.keys.contains(&key);
@@ -134,12 +133,13 @@ impl Profile {
             comm: by(Key::Comm).then(|| thread.comm.clone()),
             pid: by(Key::Pid).then_some(thread.pid),
             tid: by(Key::Tid).then_some(thread.tid),
-            ..Group::default()
+            cpu: None,
+            command_line: ((by(Key::Pid) || by(Key::Tid)) && !line.is_empty()).then(|| line.clone()),
         });
         // A thread goes by its latest name, and a process by that of its main thread.
         let speaks_for_process = thread.pid.0 == thread.tid.0 || !self.group_names.contains_key(&group);
         if by(Key::Tid) || (by(Key::Pid) && speaks_for_process) {
-            self.group_names.insert(group, (thread.comm.clone(), tables.command_line(id).clone()));
+            self.group_names.insert(group, thread.comm.clone());
         }
         group
     }
@@ -219,9 +219,8 @@ impl Profile {
 
     pub fn group(&self, owner: Owner) -> Group {
         let group = self.groups[owner.threads].clone();
-        let (comm, command_line) = self.group_names.get(&owner.threads).cloned().unzip();
-        let command_line = command_line.filter(|line| !line.is_empty());
-        Group { cpu: owner.cpu, comm: group.comm.or(comm), command_line, ..group }
+        let comm = group.comm.or_else(|| self.group_names.get(&owner.threads).cloned());
+        Group { cpu: owner.cpu, comm, ..group }
     }
 
     /// The flat rows of each event, the heaviest first.

@@ -18,7 +18,7 @@ impl AddAssign for Amount {
     }
 }
 
-/// Whose samples a row counts. What is not a sort key is `None`, but for the names that go with a pid or tid.
+/// Whose samples a row counts. What is not a sort key is `None`, but for the name that goes with a pid or tid.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Group {
     pub host: Option<HostId>,
@@ -26,6 +26,7 @@ pub struct Group {
     pub pid: Option<Pid>,
     pub tid: Option<Tid>,
     pub cpu: Option<Cpu>,
+    /// It tells apart the programs that one pid or tid has run.
     pub command_line: Option<CommandLine>,
 }
 
