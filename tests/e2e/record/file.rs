@@ -13,6 +13,7 @@ tests! {
         the_file_is_private(mode),
         under_sudo_the_file_is_the_invoking_users(mode),
         an_earlier_file_is_kept(mode),
+        another_format_s_name_gets_a_warning,
         no_cut_or_flip_changes_the_answer_silently(mode);
     anywhere: a_killed_recorder_leaves_a_readable_file(mode);
 }
@@ -21,6 +22,16 @@ const FILE: &str = "tracer.data";
 
 fn record_faults(dir: &Scratch, mode: Mode, options: &[&str], steps: &str) -> Cmd {
     dir.record(mode).args(EVERY_FAULT).args(options).arg("--").arg(workload("faults")).args(steps.split(' '))
+}
+
+fn another_format_s_name_gets_a_warning() {
+    let dir = Scratch::new();
+    for (name, is_misleading) in
+        [("out.HTML", true), ("perf.data", true), ("out.data", false), ("out", false)]
+    {
+        let output = record_faults(&dir, Mode::Raw, &["-o", name], "touch=1").ok();
+        assert_eq!(output.stderr.contains("whatever its name"), is_misleading, "{output}");
+    }
 }
 
 fn every_compression_level_keeps_every_sample(mode: Mode) {

@@ -15,6 +15,7 @@ pub use args::Args;
 use crate::capture::cgroup::Cgroup;
 use crate::capture::{Request, Target, topology};
 use crate::event;
+use crate::export::Format;
 use crate::filter::Filter;
 use crate::model::{CallGraph, Cpu, Pid, Rate, Tid};
 pub use crate::record::FAILED;
@@ -48,6 +49,10 @@ fn set_verbosity(args: &Args) {
 fn record(args: Args) -> anyhow::Result<u8> {
     set_verbosity(&args);
     let delivery = delivery(&args)?;
+    if Format::of(&args.output).is_ok_and(|format| format != Format::Tracer) {
+        let name = args.output.display();
+        log::warn!("{name} will be in tracer's own format, whatever its name; `tracer export` makes others");
+    }
     let Some(host) = args.host else { return record::run(options(args)?, delivery) };
     let route = Route {
         host,
