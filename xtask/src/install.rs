@@ -4,13 +4,15 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 use tracer_tests::{is_root, repo};
 
-use crate::process::{Run, cargo, command, say, target_dir};
+use crate::process::{Run, artifacts, cargo, command, say, target_dir};
 use crate::test::cargo_test;
 use crate::{Profile, dist, vm};
 
 const TESTS: &str = "install::anywhere::";
+const OWN_CRATES: [&str; 2] = ["tracer", "tracer-common"];
 
 pub fn check(profile: Profile) -> Result<()> {
     let packages = dist::run(profile)?;
@@ -41,8 +43,20 @@ fn cargo_install(profile: Profile, prefix: &Path) -> Result<()> {
     if profile.debug {
         install.arg("--config=profile.dev.package.tracer.opt-level=0");
     }
-    // The dependencies that were built for the packages serve again.
-    install.arg("--target-dir").arg(target_dir()?).run()
+    // The dependencies that were built for the packages serve again. But cargo would also take any earlier build
+    // of our own crates for this commit's, so these get a setting that no other has, and are removed afterwards.
+    for name in OWN_CRATES {
+        install.arg(format!("--config=profile.{}.package.{name}.codegen-units=15", profile.name()));
+    }
+    let mut built = artifacts(install.arg("--target-dir").arg(target_dir()?))?;
+    built.retain(|it| {
+        it["package_id"].as_str().is_some_and(|id| id.contains("file://")) && it["executable"].is_null()
+    });
+    let files = built.iter().filter_map(|library| library["filenames"].as_array()).flatten();
+    files.filter_map(Value::as_str).try_for_each(fs::remove_file)?;
+    let compiled = built.iter().filter(|library| library["fresh"] == false).count();
+    ensure!(compiled == OWN_CRATES.len(), "cargo did not compile the commit's own source; run this again");
+    Ok(())
 }
 
 fn check_package(prefix: &Path) -> Result<()> {

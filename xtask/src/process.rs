@@ -47,14 +47,19 @@ pub fn source_files(patterns: &[&str]) -> Result<Vec<String>> {
     Ok(listed.split('\0').filter(|file| repo().join(file).is_file()).map(str::to_owned).collect())
 }
 
-/// Runs a cargo command that builds, and gives the name and path of each executable that it made.
+/// Runs a cargo command that builds, and gives its message about each crate.
+pub fn artifacts(build: &mut Command) -> Result<Vec<Value>> {
+    let lines = build.arg("--message-format=json-render-diagnostics").read()?;
+    let messages = lines.lines().filter_map(|line| line.parse::<Value>().ok());
+    Ok(messages.filter(|message| message["reason"] == "compiler-artifact").collect())
+}
+
+/// The same, for the name and path of each executable that it made.
 pub fn executables(build: &mut Command) -> Result<Vec<(String, PathBuf)>> {
-    let messages = build.arg("--message-format=json-render-diagnostics").read()?;
-    let executable = |line| {
-        let message: Value = serde_json::from_str(line).ok()?;
+    let executable = |message: &Value| {
         Some((message["target"]["name"].as_str()?.to_owned(), message["executable"].as_str()?.into()))
     };
-    let mut found: Vec<_> = messages.lines().filter_map(executable).collect();
+    let mut found: Vec<_> = artifacts(build)?.iter().filter_map(executable).collect();
     found.sort();
     Ok(found)
 }
